@@ -1,0 +1,43 @@
+"""Progress on stderr, and only on a terminal."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich import progress as bars
+from rich.console import Console
+
+from asktwice.model.progress import Progress
+
+
+class _Bar(Progress):
+    def __init__(self, display: bars.Progress) -> None:
+        self._display = display
+        self._task = display.add_task("Starting", total=None)
+
+    def announce(self, message: str) -> None:
+        self._display.console.print(message, markup=False, highlight=False)
+
+    def start(self, task: str, total: float | None = None) -> None:
+        self._display.remove_task(self._task)
+        self._task = self._display.add_task(task, total=total)
+
+    def advance(self, amount: float = 1) -> None:
+        self._display.advance(self._task, amount)
+
+
+@contextmanager
+def show_progress() -> Iterator[Progress]:
+    if not sys.stderr.isatty():
+        yield Progress()
+        return
+    with bars.Progress(
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(),
+        bars.TaskProgressColumn(),
+        bars.TimeElapsedColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+    ) as display:
+        yield _Bar(display)

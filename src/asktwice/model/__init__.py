@@ -1,0 +1,1 @@
+"""What every layer shares. Only `vectors` imports numpy."""

@@ -1,0 +1,49 @@
+"""Vectors as they travel from a store or a file to the oracle and on to scoring."""
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ids: TypeAlias = NDArray[np.int64]
+Floats: TypeAlias = NDArray[np.float64]
+
+# One vector a row: a 2-D numpy array or a scipy CSR array. Under a bit metric, uint8 is packed bits.
+Vectors: TypeAlias = Any
+
+# Pads a list of neighbours that is shorter than k. It is never a row's id.
+NO_ROW = -1
+
+
+@dataclass(frozen=True)
+class Block:
+    """Some rows of a scan. Ids are distinct across the scan, not negative, and in any order."""
+
+    ids: Ids
+    vectors: Vectors
+    # Where queries belong to groups, a row is eligible only for the queries of its own group.
+    groups: Ids | None = None
+
+
+@dataclass(frozen=True)
+class Ranked:
+    """Rows for each query, shaped (queries, depth), with the reference's own distances to them.
+
+    Padding has id NO_ROW and distance inf. A real id with a NaN distance is a row that the reference
+    does not have for that query: unknown, filtered out, or without a defined distance.
+    """
+
+    ids: Ids
+    distances: Floats
+    # The Euclidean length of each row, which sets the rounding error of an inner product.
+    norms: Floats
+
+
+@dataclass(frozen=True)
+class Truth:
+    """What one pass of the reference found."""
+
+    nearest: Ranked  # each query's exact neighbours, nearest first, ties by id
+    returned: Ranked  # the rows that the subject returned, in its order
+    rows: int  # how many rows were scanned

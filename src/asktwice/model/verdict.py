@@ -1,0 +1,35 @@
+"""Verdicts, the findings that explain them, and the exit codes they map to."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Verdict(StrEnum):
+    """Declared worst first."""
+
+    CRITICAL = "critical"
+    WARNING = "warning"
+    REFUSED = "refused"
+    INCONCLUSIVE = "inconclusive"
+    OK = "ok"
+
+    @property
+    def exit_code(self) -> int:
+        if self is Verdict.OK:
+            return 0
+        return 1 if self in (Verdict.CRITICAL, Verdict.WARNING) else 3
+
+
+def worst(verdicts: Iterable[Verdict]) -> Verdict:
+    """Merge verdicts. Having checked nothing is never a pass."""
+    return min(verdicts, key=list(Verdict).index, default=Verdict.REFUSED)
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something the reader should know: `code` is stable, the prose is not."""
+
+    code: str
+    message: str
+    remedy: str = ""
