@@ -1,0 +1,5 @@
+"""Vector files in and out. A format's library is imported only when a file of that format is read."""
+
+from asktwice.files.queries import QueryTable, read_queries
+
+__all__ = ["QueryTable", "read_queries"]

@@ -1,0 +1,157 @@
+"""Files that are one array: .npy, the xvec family and big-ann's .fbin family."""
+
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+from tokenize import TokenError
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import NDArray
+
+from asktwice.files.chunk import CHUNK_BYTES, UNNAMED, Chunk, Role, fault, reading, truncated
+from asktwice.model.errors import InputError
+
+_ELEMENTS = {"b": "u1", "s": "<i2", "i": "<i4", "m": "<f2", "h": "<f2", "f": "<f4", "d": "<f8"} | {
+    f"{kind}{bits}": f"<{kind}{bits // 8}"
+    for kind, widths in (("u", (8, 16, 32, 64)), ("i", (8, 16, 32, 64)), ("f", (16, 32, 64)))
+    for bits in widths
+}
+XVEC_TYPES = {f".{name}{end}": np.dtype(code) for name, code in _ELEMENTS.items() for end in ("vec", "vecs")}
+BIN_TYPES = {
+    ".fbin": np.dtype("<f4"),
+    ".f16bin": np.dtype("<f2"),
+    ".u8bin": np.dtype("u1"),
+    ".i8bin": np.dtype("i1"),
+    ".ibin": np.dtype("<i4"),
+}
+BIN_HEADER = struct.Struct("<II")
+NPY_DAMAGE = (ValueError, EOFError, SyntaxError, TokenError)
+
+
+def rows_per_chunk(row_bytes: int) -> int:
+    return max(1, min(CHUNK_BYTES // max(1, row_bytes), 1 << 16))
+
+
+def read_xvec(path: Path, role: Role, column: str | None) -> Iterator[Chunk]:
+    """Each row is its length as an int32, then its values."""
+    element, size = XVEC_TYPES[path.suffix.lower()], path.stat().st_size
+    with reading(path), path.open("rb") as file:
+        width = int.from_bytes(file.read(4), "little", signed=True)
+        stride = 4 + width * element.itemsize
+        if width <= 0 or stride > size:
+            cause = f"it claims {width:,} values, so the file is truncated or is not {path.suffix}."
+            raise fault(path, 0, f"{cause} Check its name, or export it again.")
+        file.seek(0)
+        record, first = np.dtype([("width", "<i4"), ("values", element, (width,))]), 0
+        while data := file.read(rows_per_chunk(stride) * stride):
+            records = np.frombuffer(data, record, len(data) // stride)
+            widths, rest = records["width"], data[len(records) * stride :]
+            if len(rest) >= 4:
+                widths = np.append(widths, np.frombuffer(rest, "<i4", 1))
+            if len(odd := np.flatnonzero(widths != width)):
+                cause = f"it claims {widths[odd[0]]:,} values where earlier rows have {width:,}."
+                remedy = f"The file is ragged or is not {path.suffix}: check its name, or export it again."
+                raise fault(path, first + int(odd[0]), f"{cause} {remedy}")
+            if rest:
+                raise truncated(path, first + len(records))
+            yield _chunk(path, first, records["values"].copy())
+            first += len(records)
+
+
+def read_bin(path: Path, role: Role, column: str | None) -> Iterator[Chunk]:
+    """Two uint32 for the shape, then the values. A truth may go on with as many float32 distances."""
+    element = BIN_TYPES.get(path.suffix.lower(), BIN_TYPES[".ibin"])
+    if path.suffix.lower() not in BIN_TYPES and role is not Role.NEIGHBOURS:
+        raise InputError(f"{path} does not say what its values are. Rename it to {', '.join(BIN_TYPES)}.")
+    with reading(path), path.open("rb") as file:
+        if (size := path.stat().st_size - BIN_HEADER.size) < 0:
+            raise truncated(path, 0)
+        rows, width = BIN_HEADER.unpack(file.read(BIN_HEADER.size))
+        stride = width * element.itemsize
+        if size < rows * stride:
+            raise truncated(path, size // stride, rows)
+        if role is Role.NEIGHBOURS and element == np.int32 and rows * stride < size <= 2 * rows * stride:
+            if size < 2 * rows * stride:
+                raise truncated(path, size // stride - rows, rows)
+            ids, distances = np.fromfile(file, element).reshape(2, rows, width)
+            yield Chunk(path, 0, rows, {UNNAMED: ids, "distances": distances.view("<f4")}, main=UNNAMED)
+            return
+        if size > rows * stride or not width:
+            cause = f"the file does not end after the {rows:,} rows of {width:,} that its header promises."
+            raise fault(path, rows, f"{cause} Check that it is {path.suffix}, or export it again.")
+        yield from _chunks(path, _stream(path, file, rows, (width,), element, rows_per_chunk(stride)))
+
+
+def read_npy(path: Path, role: Role, column: str | None) -> Iterator[Chunk]:
+    with reading(path, *NPY_DAMAGE), path.open("rb") as file:
+        shape, fortran, element = npy_header(file)
+        refuse_pickles(path, element)
+        if len(shape) not in (1, 2) or not shape[-1]:
+            raise InputError(f"{path} holds an array of shape {shape}. Save one with a row for each vector.")
+        rows, width = shape if len(shape) == 2 else (1, shape[0])
+        stride, size = width * element.itemsize, path.stat().st_size - file.tell()
+        if size < rows * stride:
+            raise truncated(path, size // stride, rows)
+        if size > rows * stride:
+            raise fault(path, rows, "the file goes on past its array. Save one array to a file.")
+        step = rows_per_chunk(stride)
+        if fortran and rows:
+            mapped = np.memmap(path, element, "r", file.tell(), (rows, width), "F")
+            yield from _chunks(path, (np.array(mapped[at : at + step]) for at in range(0, rows, step)))
+        else:
+            yield from _chunks(path, _stream(path, file, rows, (width,), element, step))
+
+
+def npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    read = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+    return read(file)
+
+
+def npy_blocks(path: Path, file: IO[bytes], step: int) -> Iterator[NDArray[Any]]:
+    """The rows of an array that can only be read in order, as inside a zip file."""
+    shape, fortran, element = npy_header(file)
+    refuse_pickles(path, element)
+    if fortran:
+        whole = np.frombuffer(file.read(), element).reshape(shape, order="F")
+        return (whole[at : at + step].copy() for at in range(0, len(whole), step))
+    return _stream(path, file, shape[0] if shape else 1, shape[1:], element, step)
+
+
+def refuse_pickles(path: Path, element: np.dtype[Any]) -> None:
+    if element.hasobject:
+        raise InputError(
+            f"{path} holds pickled Python objects, which could run code, so it is not read. "
+            "Save an array of numbers, or JSONL if the rows differ in length."
+        )
+
+
+def is_big_ann_truth(path: Path) -> bool:
+    """big-ann publishes truths under names such as `deep-10M`, so only their length gives them away."""
+    with path.open("rb") as file:
+        rows, width = BIN_HEADER.unpack(file.read(BIN_HEADER.size).ljust(BIN_HEADER.size))
+    return path.stat().st_size == BIN_HEADER.size + rows * width * 8
+
+
+def _stream(
+    path: Path, file: IO[bytes], rows: int, row_shape: tuple[int, ...], element: np.dtype[Any], step: int
+) -> Iterator[NDArray[Any]]:
+    stride = int(np.prod(row_shape)) * element.itemsize
+    for first in range(0, rows, step):
+        count = min(step, rows - first)
+        data = bytearray(file.read(count * stride))
+        if len(data) < count * stride:
+            raise truncated(path, first + len(data) // stride, rows)
+        yield np.frombuffer(data, element).reshape(count, *row_shape)
+
+
+def _chunks(path: Path, blocks: Iterator[NDArray[Any]]) -> Iterator[Chunk]:
+    first = 0
+    for block in blocks:
+        yield _chunk(path, first, block)
+        first += len(block)
+
+
+def _chunk(path: Path, first: int, values: NDArray[Any]) -> Chunk:
+    return Chunk(path, first, len(values), {UNNAMED: values}, main=UNNAMED)

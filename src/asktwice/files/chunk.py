@@ -1,0 +1,79 @@
+"""What every format's reader yields, and how its faults are worded."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from enum import Enum
+from pathlib import Path
+from typing import Any
+
+from asktwice.model.errors import InputError
+
+# The name of the column in a file that does not name its own.
+UNNAMED = "vector"
+CHUNK_BYTES = 16 << 20
+# Parsed text takes several times its own size.
+CHUNK_CHARACTERS = 2 << 20
+
+
+class Role(Enum):
+    """What a file is read for, with the names that it goes by in a file of several arrays."""
+
+    BASE = ("train", "base", "xb")
+    QUERIES = ("test", "queries", "query", "xq")
+    NEIGHBOURS = (
+        *("neighbors", "neighbours", "ids", "neighbor_ids", "neighbour_ids", "neighbors_id"),
+        *("neighbor_indices", "indices", "labels", "results", "result_ids", "hits", "i"),
+    )
+    DISTANCES = ("distances", "neighbor_distances", "scores", "similarities", "dists", "d")
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Consecutive rows of one file. A column is a list of cells, or an array with an entry a row."""
+
+    path: Path
+    first: int
+    rows: int
+    columns: dict[str, Any]
+    lines: Sequence[int] | None = None
+    # Set where the format itself says which column holds the vectors.
+    main: str | None = None
+    notes: tuple[str, ...] = ()
+
+    def fault(self, offset: int, cause: str) -> InputError:
+        return fault(self.path, self.first + offset, cause, self.lines[offset] if self.lines else None)
+
+
+def fault(path: Path, row: int, cause: str, line: int | None = None) -> InputError:
+    """Rows count from 0, as ids do, and lines from 1, as editors do."""
+    return InputError(f"{path}, row {row}{f' (line {line})' if line else ''}: {cause}")
+
+
+def truncated(path: Path, row: int, promised: int | None = None) -> InputError:
+    promise = "" if promised is None else f", though its header promises {promised:,} rows"
+    return fault(path, row, f"the file is truncated here{promise}. Copy or export it again.")
+
+
+def excerpt(cell: object) -> str:
+    shown = repr(cell)
+    return " ".join((shown if len(shown) <= 40 else f"{shown[:37]}...").split())
+
+
+@contextmanager
+def reading(path: Path, *damage: type[Exception]) -> Iterator[None]:
+    """Turn what the system, or a format's library, says of a file into one line."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (PermissionError, FileNotFoundError) as error:
+        raise InputError(
+            f"Cannot read {path}: {error.strerror}. Check the path and its permissions."
+        ) from None
+    except (OSError, *damage) as error:
+        said = " ".join(str(error).split()).rstrip(".")[:200]
+        raise InputError(
+            f"{path} is truncated, damaged or not of the format that its name says ({said}). "
+            "Copy or export it again."
+        ) from None
