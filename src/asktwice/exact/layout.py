@@ -1,0 +1,76 @@
+"""Which form vectors take, and how they are cut into tiles of bounded size."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.sparse import csr_array, issparse
+
+from asktwice.exact.bits import BitTile
+from asktwice.exact.dense import DenseTile
+from asktwice.exact.sparse import SparseTile
+from asktwice.exact.tile import Tile
+from asktwice.model.errors import InputError
+from asktwice.model.metric import Metric
+from asktwice.model.vectors import Floats, Ids, Vectors
+
+TILE_ROWS = 2048
+TILE_VALUES = 2**19
+# A sparse entry, with its place in the inverted index, takes the memory of this many dense values.
+SPARSE_ENTRY_VALUES = 4
+
+
+def as_matrix(vectors: Vectors) -> Vectors:
+    """A plain ndarray or a CSR array, sharing memory with the input where it can."""
+    return csr_array(vectors) if issparse(vectors) else np.asarray(vectors)
+
+
+def tile_form(metric: Metric, *sides: Vectors) -> type[Tile]:
+    if any(issparse(side) for side in sides):
+        return SparseTile
+    return BitTile if metric.on_bits else DenseTile
+
+
+def check_dimensions(queries: Vectors, rows: Vectors, metric: Metric, what: str) -> None:
+    packed = [metric.on_bits and not issparse(side) and side.dtype == np.uint8 for side in (queries, rows)]
+    wanted, found = (side.shape[1] * (8 if p else 1) for side, p in zip((queries, rows), packed, strict=True))
+    # Packing rounds a dimension up to whole bytes.
+    unit = 8 if any(packed) else 1
+    if -(-wanted // unit) != -(-found // unit):
+        raise InputError(
+            f"Dimension mismatch: {what} has {found} {'bits' if metric.on_bits else 'dimensions'} but the "
+            f"queries have {wanted}. Use vectors from the same model."
+        )
+
+
+def cut(vectors: Vectors, rows: Ids, multiple: int = 1) -> list[Ids]:
+    """Split some rows into tiles of about equal work, aiming at a multiple of `multiple` tiles."""
+    if not len(rows):
+        return []
+    if issparse(vectors):
+        values = SPARSE_ENTRY_VALUES * (vectors.indptr[rows + 1] - vectors.indptr[rows]).astype(np.int64)
+    else:
+        values = np.full(len(rows), vectors.shape[1])
+    filled = np.cumsum(np.maximum(values, TILE_VALUES // TILE_ROWS, dtype=np.int64))
+    count = -(-int(filled[-1]) // (TILE_VALUES * multiple)) * multiple
+    ends = np.searchsorted(filled, np.arange(1, count) * filled[-1] // count, side="right")
+    return [tile for tile in np.split(rows, ends) if len(tile)]
+
+
+def as_run(rows: Ids) -> slice | Ids:
+    """A slice if the rows are consecutive, since that indexes without a copy."""
+    consecutive = len(rows) and (np.diff(rows) == 1).all()
+    return slice(int(rows[0]), int(rows[-1]) + 1) if consecutive else rows
+
+
+def spans(count: int, step: int) -> Iterator[slice]:
+    return (slice(start, min(start + step, count)) for start in range(0, count, step))
+
+
+def row_norms(vectors: Vectors) -> Floats:
+    """The Euclidean length of each row, in float64. Every column is read as a number."""
+    vectors = as_matrix(vectors)
+    norms = np.empty(vectors.shape[0])
+    with np.errstate(all="ignore"):
+        for rows in cut(vectors, np.arange(len(norms))):
+            norms[rows] = tile_form(Metric.L2, vectors)(vectors[as_run(rows)], Metric.L2).norms
+    return norms

@@ -1,0 +1,201 @@
+"""Fold blocks of rows into each query's exact top-k."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from asktwice.exact.bounds import Mask, Positions, survivors
+from asktwice.exact.layout import as_matrix, as_run, check_dimensions, cut, spans, tile_form
+from asktwice.exact.nearest import Nearest
+from asktwice.exact.returned import Returned, expand
+from asktwice.exact.threads import run_all, thread_count
+from asktwice.exact.tile import Tile
+from asktwice.model.errors import InputError
+from asktwice.model.metric import Metric
+from asktwice.model.vectors import Block, Floats, Ids, Truth, Vectors
+
+# Rows of a block that are sorted by group and cut into tiles at one time.
+SLAB_ROWS = 2**16
+# Queries screened against a tile at one time.
+QUERY_SPAN = 512
+# Up to this many pairs are measured in less time than it takes to set up a screen.
+FEW_PAIRS = 512
+# Below this many pairs and rows, threads cost more than they save.
+THREADED_PAIRS, THREADED_ROWS = 2**17, 2**12
+# Measuring a pair costs about this many times its share of a finer screen.
+MEASURE_COST = 24
+# Pairs measured at one time.
+PAIR_SPAN = 2**17
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """A tile of a block, in order of group, beside the queries in the same form."""
+
+    tile: Tile
+    queries: Tile
+    places: Ids  # within the block
+    ids: Ids
+    groups: Ids
+    mask: Mask | None  # the block's (queries, rows) mask
+
+
+class Oracle:
+    """Exact neighbours of `queries` among all the blocks added, whatever their sizes and order.
+
+    `returned` holds ids, padded with NO_ROW, whose distances to their query are wanted too. With `groups`,
+    one for each query, a row is eligible only for the queries of its group. A vector with NaN or inf, or a
+    zero vector under cosine, has no distances. One thread at a time may call an oracle.
+    """
+
+    def __init__(
+        self,
+        queries: Vectors,
+        k: int,
+        metric: Metric,
+        *,
+        returned: Ids | None = None,
+        groups: Ids | None = None,
+    ) -> None:
+        vectors = as_matrix(queries)
+        if vectors.ndim != 2:
+            raise InputError(f"The queries have shape {vectors.shape}. Give a matrix with one query a row.")
+        if isinstance(k, bool) or not isinstance(k, int | np.integer) or k < 1:
+            raise InputError(f"k is {k!r}. Give a whole number, 1 or more.")
+        self._k, self._metric, self._count = int(k), Metric.parse(metric), vectors.shape[0]
+        self._grouped = groups is not None
+        groups = np.zeros(self._count, np.int64) if groups is None else np.asarray(groups, np.int64)
+        returned = np.empty((self._count, 0), np.int64) if returned is None else np.array(returned, np.int64)
+        if groups.shape != (self._count,) or returned.ndim != 2 or len(returned) != self._count:
+            raise ValueError(f"`groups` and `returned` need one entry for each of {self._count} queries.")
+
+        # From here on a query is its position among those that have distances, in order of group.
+        with np.errstate(all="ignore"):
+            usable = np.flatnonzero(tile_form(self._metric, vectors)(vectors, self._metric).defined)
+        self._places = usable[np.argsort(groups[usable], kind="stable")]
+        self._groups = groups[self._places]
+        self._vectors = vectors[self._places]
+        self._queries: dict[type[Tile], Tile] = {}
+        self._nearest = Nearest(len(self._places), self._k)
+        self._returned = Returned(returned, self._places)
+        self._rows = 0
+
+    def add(self, block: Block, mask: Mask | None = None) -> None:
+        """Scan a block. `mask` says which rows are eligible: (rows,) for all queries, or (queries, rows)."""
+        block, mask = self._checked(block, mask)
+        self._rows += len(block.ids)
+        if not len(block.ids) or not len(self._places):
+            return
+        form = tile_form(self._metric, self._vectors, block.vectors)
+        if form not in self._queries:
+            with np.errstate(all="ignore"):
+                self._queries[form] = form(self._vectors, self._metric)
+        scan = partial(self._scan, form, block, mask if mask is not None and mask.ndim == 2 else None)
+        for slab in spans(len(block.ids), SLAB_ROWS):
+            places, pairs = self._eligible(block, mask, slab)
+            threads = thread_count() if pairs >= THREADED_PAIRS or len(places) >= THREADED_ROWS else 1
+            run_all(scan, cut(block.vectors, places, threads), threads)
+
+    def finish(self) -> Truth:
+        """What has been found so far."""
+        return Truth(self._nearest.ranked(self._places, self._count), self._returned.ranked(), self._rows)
+
+    def _checked(self, block: Block, mask: Mask | None) -> tuple[Block, Mask | None]:
+        ids, vectors = np.asarray(block.ids), as_matrix(block.vectors)
+        size = len(ids)
+        if vectors.shape[:1] != (size,) or (size and (vectors.ndim != 2 or ids.min() < 0)):
+            raise ValueError("A block needs one vector for each id, and no negative id.")
+        if size and self._count:
+            check_dimensions(self._vectors, vectors, self._metric, f"the row with id {ids[0]}")
+        if size and self._grouped and np.shape(block.groups) != (size,):  # type: ignore[arg-type]
+            raise ValueError("The queries have groups, so a block needs a group for each row.")
+        if mask is not None:
+            mask = np.asarray(mask)
+            if mask.shape not in ((size,), (self._count, size)) or (mask.size and mask.dtype != np.bool_):
+                raise ValueError(f"A mask must be bool, of shape ({size},) or ({self._count}, {size}).")
+        return Block(ids, vectors, np.asarray(block.groups) if self._grouped else None), mask
+
+    def _eligible(self, block: Block, mask: Mask | None, slab: slice) -> tuple[Ids, int]:
+        """The rows that some query may have, in order of group, and the most pairs that they can make."""
+        places = np.arange(slab.start, slab.stop)
+        if mask is not None:
+            places = places[mask[slab] if mask.ndim == 1 else mask[:, slab].any(axis=0)]
+        if block.groups is None:
+            return places, len(places) * len(self._places)
+        groups = block.groups[places].astype(np.int64)
+        askers = np.searchsorted(self._groups, groups, "right") - np.searchsorted(self._groups, groups)
+        return places[askers > 0][np.argsort(groups[askers > 0], kind="stable")], int(askers.sum())
+
+    def _scan(self, form: type[Tile], block: Block, mask: Mask | None, places: Ids) -> None:
+        # Overflow in a screen is expected, and allowed for in its bounds.
+        with np.errstate(all="ignore"):
+            tile = form(block.vectors[as_run(places)], self._metric)
+            if not tile.defined.all():
+                places = places[tile.defined]
+                tile = form(block.vectors[places], self._metric)
+            groups = np.zeros_like(places) if block.groups is None else block.groups[places].astype(np.int64)
+            rows = _Rows(tile, self._queries[form], places, block.ids[places].astype(np.int64), groups, mask)
+            self._record_returned(rows)
+            for queries, found in self._candidates(rows):
+                for span in spans(len(found), PAIR_SPAN):
+                    distances = self._measure(rows, queries[span], found[span])
+                    self._nearest.offer(queries[span], found[span], distances, rows.ids, tile.norms)
+
+    def _candidates(self, rows: _Rows) -> Iterator[tuple[Positions, Positions]]:
+        """Batches of eligible pairs, which hold every pair of the tile that belongs in the result."""
+        groups, row_starts, sizes = np.unique(rows.groups, return_index=True, return_counts=True)
+        starts, stops = np.searchsorted(self._groups, groups), np.searchsorted(self._groups, groups, "right")
+        few = (stops - starts) * sizes <= FEW_PAIRS
+        if few.any():
+            # However many small groups there are, they cost one batch.
+            found, queries = expand(np.repeat(starts, sizes), np.repeat(np.where(few, stops, starts), sizes))
+            allowed = self._allowed(rows, queries, found)
+            yield queries[allowed].astype(np.int32), found[allowed].astype(np.int32)
+        for group in np.flatnonzero(~few):
+            row_span = slice(int(row_starts[group]), int(row_starts[group] + sizes[group]))
+            for start in range(starts[group], stops[group], QUERY_SPAN):
+                yield self._screen(rows, slice(start, min(start + QUERY_SPAN, int(stops[group]))), row_span)
+
+    def _screen(self, rows: _Rows, span: slice, row_span: slice) -> tuple[Positions, Positions]:
+        mask = None
+        if rows.mask is not None:
+            askers, columns = self._places[span], as_run(rows.places[row_span])
+            picked = rows.mask[askers if isinstance(columns, slice) else askers[:, None], columns]
+            mask = np.ascontiguousarray(picked)
+        for bounds in rows.tile.screens(rows.queries, span, row_span, self._nearest.edges(span)):
+            queries, found = survivors(bounds, self._k, mask)
+            needless = len(found) - self._k * len(bounds.scores)
+            if needless * MEASURE_COST <= bounds.scores.size:
+                break
+        queries += span.start
+        found += row_span.start
+        return queries, found
+
+    def _record_returned(self, rows: _Rows) -> None:
+        queries, ranks, found = self._returned.find(rows.ids)
+        if len(found):
+            allowed = self._allowed(rows, queries, found)
+            queries, ranks, found = queries[allowed], ranks[allowed], found[allowed]
+            distances = self._measure(rows, queries.astype(np.int32), found.astype(np.int32))
+            self._returned.record(queries, ranks, distances, rows.tile.norms[found])
+
+    def _allowed(self, rows: _Rows, queries: Ids, found: Ids) -> Mask:
+        allowed: Mask = self._groups[queries] == rows.groups[found]
+        if rows.mask is not None:
+            allowed &= rows.mask[self._places[queries], rows.places[found]]
+        return allowed
+
+    def _measure(self, rows: _Rows, queries: Positions, found: Positions) -> Floats:
+        distances = rows.tile.distances(rows.queries, queries, found)
+        if (lost := np.isnan(distances)).any():
+            pair = lost.argmax()
+            raise overflow(self._metric, int(self._places[queries[pair]]), int(rows.ids[found[pair]]))
+        return distances
+
+
+def overflow(metric: Metric, query: int, row: int) -> InputError:
+    return InputError(
+        f"The {metric} distance from query {query} to row {row} overflows float64. Scale the vectors down."
+    )

@@ -1,0 +1,176 @@
+"""The public door to the oracle, where everything is validated."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.sparse import issparse
+
+from asktwice.exact.bounds import Mask
+from asktwice.exact.layout import TILE_VALUES, as_matrix, check_dimensions, row_norms, spans
+from asktwice.exact.oracle import Oracle, overflow
+from asktwice.model.errors import InputError
+from asktwice.model.metric import Metric
+from asktwice.model.vectors import NO_ROW, Block, Floats, Ids, Vectors
+
+# Rows given one by one are gathered into blocks of this many.
+GATHERED_ROWS = 1024
+
+
+@dataclass(frozen=True)
+class Neighbours:
+    """Both are (queries, k), nearest first. Where fewer than k rows qualify, id -1 and distance inf pad."""
+
+    ids: Ids
+    distances: Floats
+
+
+def exact_search(
+    base: Any, queries: Any, k: int, metric: Metric | str = "l2", *, mask: ArrayLike | None = None
+) -> Neighbours:
+    """Find each query's k nearest rows, as float64 brute force would. Ties go to the lower id.
+
+    `base` is an array, nested lists, a scipy sparse matrix, or an iterable of such blocks, read once. A
+    row's id is its ordinal. `queries` is a matrix, or one vector, which counts as a matrix of one row.
+    `metric` is l2, cosine, ip, l1, hamming or jaccard; under the last two, uint8 is packed bits. `mask`
+    says which rows are eligible, as (rows,) or (queries, rows). Bad input raises InputError.
+    """
+    metric = Metric.parse(metric)
+    queries = _matrix(_one_or_many(queries), metric, "Query", 0)
+    if metric is Metric.COSINE and len(zero := np.flatnonzero(row_norms(queries) == 0)):
+        raise InputError(f"Query {zero[0]} has length zero, so it has no cosine. Drop it, or use l2 or ip.")
+    oracle = Oracle(queries, k, metric)
+    eligible = None if mask is None else _mask(mask, queries.shape[0])
+
+    seen = 0
+    for block in _blocks(base):
+        vectors = _matrix(block, metric, "Base row", seen)
+        end = seen + vectors.shape[0]
+        if end == seen:
+            continue
+        if queries.shape[0]:
+            check_dimensions(queries, vectors, metric, f"base row {seen}")
+        if eligible is not None and end > eligible.shape[-1]:
+            raise _mask_mismatch(eligible, f"at least {end}")
+        for span in spans(end - seen, TILE_VALUES):
+            start, stop = seen + span.start, seen + span.stop
+            part = vectors if stop - start == end - seen else vectors[span]
+            allowed = None if eligible is None else eligible[..., start:stop]
+            oracle.add(Block(np.arange(start, stop), part), allowed)
+        seen = end
+    if eligible is not None and seen != eligible.shape[-1]:
+        raise _mask_mismatch(eligible, str(seen))
+
+    nearest = oracle.finish().nearest
+    for query, rank in np.argwhere(np.isinf(nearest.distances) & (nearest.ids != NO_ROW))[:1]:
+        raise overflow(metric, query, nearest.ids[query, rank])
+    return Neighbours(nearest.ids, nearest.distances)
+
+
+def _one_or_many(queries: Any) -> Any:
+    if not _is_row(queries):
+        return queries
+    return queries.reshape((1, -1)) if issparse(queries) else [queries]
+
+
+def _is_row(item: Any) -> bool:
+    if hasattr(item, "ndim"):
+        return bool(item.ndim == 1)
+    return isinstance(item, list | tuple) and len(item) > 0 and not hasattr(item[0], "__len__")
+
+
+def _blocks(base: Any) -> Iterator[Any]:
+    whole = issparse(base) or hasattr(base, "__array__") or isinstance(base, str | bytes)
+    if whole or not isinstance(base, Iterable):
+        yield base
+    else:
+        items = iter(base)
+        for item in items:
+            if _is_row(item) or np.isscalar(item):
+                yield list(chain([item], islice(items, GATHERED_ROWS - 1)))
+            else:
+                yield item
+
+
+def _matrix(given: Any, metric: Metric, name: str, first: int) -> Vectors:
+    """A valid matrix, whose rows an error calls `name` and numbers from `first`."""
+    try:
+        vectors = as_matrix(given)
+    except (ValueError, TypeError):
+        raise _ragged(given, name, first) from None
+    if vectors.shape == (0,):
+        return np.empty((0, 0))
+    if vectors.dtype.kind == "O" and vectors.ndim == 1 and _is_row(vectors[0]):  # a column of vectors
+        return _matrix(list(vectors), metric, name, first)
+    if vectors.dtype.kind not in "biuf":
+        raise _not_numbers(vectors, name, first)
+    if vectors.ndim != 2 or (vectors.shape[0] and not vectors.shape[1]):
+        raise InputError(
+            f"{name} {first} is not a vector: it comes in an array of shape {vectors.shape}. "
+            "Give a matrix with one vector a row."
+        )
+    unpacked_bits = metric.on_bits and vectors.dtype != np.bool_
+    if unpacked_bits and (issparse(vectors) or vectors.dtype != np.uint8):
+        if fault := _first_fault(vectors, lambda values: (values == 0) | (values == 1)):
+            raise InputError(
+                f"{name} {first + fault[0]} holds {fault[1]}, but {metric} compares bits. "
+                "Give 0s and 1s, or packed bits as uint8."
+            )
+    elif vectors.dtype.kind == "f" and (fault := _first_fault(vectors, np.isfinite)):
+        value = "NaN" if np.isnan(fault[1]) else fault[1]
+        raise InputError(f"{name} {first + fault[0]} holds {value}, so it has no distance. Fix or drop it.")
+    return vectors
+
+
+def _first_fault(vectors: Vectors, is_valid: Any) -> tuple[int, Any] | None:
+    """The row and the value of the first entry that is not valid."""
+    values = vectors.data[:, None] if issparse(vectors) else vectors
+    for span in spans(len(values), max(1, TILE_VALUES // max(1, values.shape[1]))):
+        if not (valid := is_valid(values[span])).all():
+            line, column = np.argwhere(~valid)[0] + (span.start, 0)
+            row = np.searchsorted(vectors.indptr, line, "right") - 1 if issparse(vectors) else line
+            return int(row), values[line, column]
+    return None
+
+
+def _ragged(given: Any, name: str, first: int) -> InputError:
+    if isinstance(given, Sequence) and not any(issparse(row) for row in given):
+        lengths = [len(row) if hasattr(row, "__len__") else 0 for row in given]
+        for place, length in enumerate(lengths):
+            if length != lengths[0]:
+                return InputError(
+                    f"{name} {first + place} has {length} dimensions but those before it have {lengths[0]}. "
+                    "Give vectors of one length."
+                )
+    return InputError(
+        f"{name} {first} and those after it do not form a matrix. Give an array, nested lists of numbers "
+        "or one sparse matrix."
+    )
+
+
+def _not_numbers(vectors: Vectors, name: str, first: int) -> InputError:
+    row, kind = 0, "text" if vectors.dtype.kind in "SU" else f"{vectors.dtype} values"
+    if vectors.dtype.kind == "O" and vectors.ndim == 2:
+        for (place, _), value in np.ndenumerate(vectors):
+            if not isinstance(value, int | float | np.number):
+                row, kind = place, f"a {type(value).__name__}"
+                break
+    return InputError(f"{name} {first + row} holds {kind}. Give a matrix of floats, integers or bools.")
+
+
+def _mask(given: ArrayLike, queries: int) -> Mask:
+    wanted = f"Give bools, shaped (rows,) or ({queries}, rows)."
+    try:
+        mask = np.asarray(given)
+    except ValueError:
+        raise InputError(f"The mask's rows differ in length. {wanted}") from None
+    if (mask.size and mask.dtype != np.bool_) or mask.ndim == 0 or mask.shape[:-1] not in ((), (queries,)):
+        raise InputError(f"The mask is {mask.dtype} of shape {mask.shape}. {wanted}")
+    return mask
+
+
+def _mask_mismatch(mask: Mask, rows: str) -> InputError:
+    return InputError(f"The mask covers {mask.shape[-1]} rows but the base has {rows}. Give one entry a row.")
