@@ -6,15 +6,15 @@ cosine and for the query under ip; the centre m is any vector (0 for a query und
 moved query, A = |Q|², B = |X|², n for the terms in a sum, u for the screen's unit roundoff, v = 2⁻⁵³, and D
 for the distance *as float64 computes it*, since that, errors and all, is what must be ranked. Let
 
-    exact = 4(n + 16)v        rate = 2(n + 16)u + exact        with nu <= 1/16.
+    exact = 4(n + 16)v        rate = (n + 16)(1.1u + 2v)        with nu <= 1/16.
 
 A sum of n rounded products, in any order and fused or not, is off by at most nu/(1 - nu) <= 1.07nu times
 the sum of their sizes. Rounding both factors first adds under 3u, so by Cauchy-Schwarz
 
     |score - Q·X| <= 1.07(n + 3)u·|Q||X| <= 0.54(n + 3)u(A + B).                                   (1)
 
-l2      key = (fD)²/2, estimated by A/2 + B/2 - score. Besides (1), A and B are computed to (n + 2)v, and
-        the key, which is at most A + B, to (n + 7)v. In all, less than rate·(A + B).
+l2      key = (fD)²/2, estimated by A/2 + B/2 - score. Besides (1), A and B are computed to (n + 2)v of
+        themselves, and the key, at most A + B, to (n + 7)v. In all, less than rate·(A + B).
 cosine  key = D. For unit vectors 1 - cos = |q - x|²/2, so the bound of l2 holds, with two absolute terms.
         Normalising moves each vector by (n/2 + 3)v, and so the estimate by (2n + 12)v; and D is within
         (2n + 6)v of 1 - cos. Together, less than exact.
@@ -42,6 +42,7 @@ from asktwice.exact.bounds import Bounds, bracket
 from asktwice.model.metric import Metric
 from asktwice.model.vectors import Floats
 
+FLOAT64_ROUNDOFF = 2.0**-53
 SPARE_TERMS = 16
 # Between 1/SAFE_LENGTH and this, products of two lengths are far inside float64's range.
 SAFE_LENGTH = 2.0**450
@@ -67,11 +68,12 @@ def factors(metric: Metric, norms: Floats, scale: float, *, of_queries: bool) ->
 def error_rates(terms: int, precision: np.dtype[Any]) -> tuple[float, float]:
     """The `rate` and the `floor` of a screen."""
     limits, padded = np.finfo(precision), terms + SPARE_TERMS
-    return padded * float(limits.eps) + _exact(terms), 8 * padded * float(limits.smallest_normal)
+    roundoff = float(limits.eps) / 2
+    return padded * (1.1 * roundoff + 2 * FLOAT64_ROUNDOFF), 8 * padded * float(limits.smallest_normal)
 
 
 def _exact(terms: int) -> float:
-    return 4 * (terms + SPARE_TERMS) * 2.0**-53
+    return 4 * (terms + SPARE_TERMS) * FLOAT64_ROUNDOFF
 
 
 def bound(
