@@ -118,7 +118,7 @@ def test_it_equals_naive_float64_at_every_scale(metric, shape, always_screen):
 
 @pytest.mark.parametrize("metric", NUMERIC)
 def test_it_equals_naive_float64_on_arbitrary_floats(metric, always_screen):
-    @settings(max_examples=60, derandomize=True, deadline=None, database=None)
+    @settings(max_examples=60)
     @given(st.data())
     def check(data):
         def matrix(least, most):
@@ -287,15 +287,15 @@ def test_a_billion_sparse_dimensions_take_no_memory(metric):
 @pytest.mark.parametrize("tied", [False, True])
 def test_memory_does_not_grow_with_the_rows(tied):
     rng = np.random.default_rng(11)
-    base = np.ones((700_000, 16), np.float32) if tied else rng.random((700_000, 16), np.float32)
+    base = np.ones((1_400_000, 8), np.float32) if tied else rng.random((1_400_000, 8), np.float32)
     ids = np.arange(len(base))
 
     def peak(rows):
-        return peak_bytes(lambda: Oracle(base[:20], 10, Metric.L2).add(Block(ids[:rows], base[:rows])))
+        return peak_bytes(lambda: Oracle(base[:4], 10, Metric.L2).add(Block(ids[:rows], base[:rows])))
 
     with threadpool_limits(1):
         peak(3000)  # compiles
-        assert peak(700_000) < 1.25 * peak(70_000) < base.nbytes / 4
+        assert peak(1_400_000) < 1.1 * peak(140_000) < base.nbytes / 4
 
 
 def test_oracles_on_several_threads_agree_and_leave_blas_as_it_was():

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from asktwice.exact.bounds import Bounds, Positions
 from asktwice.exact.compiled import kernel
+from asktwice.exact.scratch import Scratch
 from asktwice.model.errors import InputError
 from asktwice.model.metric import Metric
 from asktwice.model.vectors import Floats, Vectors
@@ -17,8 +18,8 @@ Words = NDArray[np.uint64]
 
 
 class BitTile:
-    def __init__(self, vectors: Vectors, metric: Metric) -> None:
-        self._metric = metric
+    def __init__(self, vectors: Vectors, metric: Metric, scratch: Scratch) -> None:
+        self._metric, self._scratch = metric, scratch
         packed = vectors if vectors.dtype == np.uint8 else np.packbits(as_bits(vectors, metric), axis=1)
         padded = np.zeros((len(packed), -(-packed.shape[1] // 8) * 8), np.uint8)
         padded[:, : packed.shape[1]] = packed
@@ -35,7 +36,7 @@ class BitTile:
     def screens(self, queries: Self, which: slice, rows: slice, edges: Floats) -> Iterator[Bounds]:
         # The key is the distance rounded to float32, and a score is exactly its negation.
         columns = self._words[rows].T.copy()
-        scores = np.empty((len(edges), columns.shape[1]), np.float32)
+        scores = self._scratch.array("scores", (len(edges), columns.shape[1]), np.float32)
         _negated_distances(
             queries._words[which],
             columns,

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asktwice.exact.compiled import kernel
+from asktwice.exact.scratch import Scratch
 from asktwice.model.vectors import Floats
 
 Mask = NDArray[np.bool_]
@@ -37,9 +38,9 @@ def bracket(term: Floats | float, slack: Floats, proved: Mask) -> tuple[Floats, 
     return np.where(proved, term - slack, -np.inf), np.where(proved, term + slack, np.inf)
 
 
-def survivors(bounds: Bounds, k: int, mask: Mask | None) -> tuple[Positions, Positions]:
+def survivors(bounds: Bounds, k: int, mask: Mask | None, scratch: Scratch) -> tuple[Positions, Positions]:
     """The allowed (query, row) pairs for which k strictly nearer rows are not proved to exist."""
-    pairs = np.empty((2, bounds.scores.size), np.int32)
+    pairs = scratch.array("pairs", (2, bounds.scores.size), np.int32)
     count = _select(
         bounds.scores,
         bounds.row_low,
@@ -51,7 +52,7 @@ def survivors(bounds: Bounds, k: int, mask: Mask | None) -> tuple[Positions, Pos
         pairs[0],
         pairs[1],
     )
-    return pairs[0, :count].copy(), pairs[1, :count].copy()
+    return pairs[0, :count], pairs[1, :count]
 
 
 @kernel

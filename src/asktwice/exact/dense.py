@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from asktwice.exact.bounds import Bounds, Positions
 from asktwice.exact.compiled import kernel, reordering_kernel
 from asktwice.exact.rounding import MAX_FLOAT32_TERMS, SAFE_LENGTH, Moved, bound, factors
+from asktwice.exact.scratch import Scratch
 from asktwice.exact.tile import distances_from_sums
 from asktwice.model.metric import Metric
 from asktwice.model.vectors import Floats, Vectors
@@ -25,9 +26,10 @@ L1_ROWS = 16
 
 
 class DenseTile:
-    def __init__(self, vectors: Vectors, metric: Metric) -> None:
-        self._metric = metric
-        self._values = np.array(vectors, dtype=np.float64, order="C")
+    def __init__(self, vectors: Vectors, metric: Metric, scratch: Scratch) -> None:
+        self._metric, self._scratch = metric, scratch
+        self._values: Floats = scratch.array("values", vectors.shape, np.float64)
+        self._values[:] = vectors
         self.norms: Floats = np.empty(len(self._values))
         _sum_squares(self._values, self.norms)
         np.sqrt(self.norms, out=self.norms)
@@ -56,16 +58,18 @@ class DenseTile:
         metric, (scale, centre) = self._metric, self._frame
         if precision not in self._moved:
             row_factors = factors(metric, self.norms, scale, of_queries=False)
-            self._moved[precision] = _move(self._values, row_factors, centre, precision)
-        moved_rows, row_squares = (part[rows] for part in self._moved[precision])
+            self._moved = {precision: self._move("rows", self._values, row_factors, centre, precision)}
+        all_moved, row_squares = self._moved[precision]
+        moved_rows = all_moved[rows]
         values, norms = queries._values[which], queries.norms[which]
-        moved_queries, query_squares = _move(
+        moved_queries, query_squares = self._move(
+            "queries",
             values,
             factors(metric, norms, scale, of_queries=True),
             np.zeros_like(centre) if metric is Metric.IP else centre,
             precision,
         )
-        scores: Screened = np.empty((len(moved_queries), len(moved_rows)), precision)
+        scores = self._scratch.array("scores", (len(moved_queries), len(moved_rows)), precision)
         if metric is Metric.L1:
             _negated_l1(moved_queries, moved_rows, scores)
         else:
@@ -74,7 +78,7 @@ class DenseTile:
             metric,
             scores,
             Moved(norms, query_squares),
-            Moved(self.norms[rows], row_squares),
+            Moved(self.norms[rows], row_squares[rows]),
             edges,
             len(centre),
             scale=scale,
@@ -99,12 +103,12 @@ class DenseTile:
         twins = [first.setdefault(row.tobytes(), place) for place, row in enumerate(self._values)]
         return np.array(twins, np.int32)
 
-
-def _move(values: Floats, by: Floats, centre: Floats, precision: type) -> tuple[Screened, Floats]:
-    moved: Screened = np.empty(values.shape, precision)
-    squares = np.empty(len(values))
-    _scale_and_centre(values, by, centre, moved, squares)
-    return moved, squares
+    def _move(
+        self, name: str, values: Floats, by: Floats, centre: Floats, precision: type
+    ) -> tuple[Screened, Floats]:
+        moved, squares = self._scratch.array(name, values.shape, precision), np.empty(len(values))
+        _scale_and_centre(values, by, centre, moved, squares)
+        return moved, squares
 
 
 @kernel

@@ -7,6 +7,7 @@ from scipy.sparse import csr_array, issparse
 
 from asktwice.exact.bits import BitTile
 from asktwice.exact.dense import DenseTile
+from asktwice.exact.scratch import Scratch
 from asktwice.exact.sparse import SparseTile
 from asktwice.exact.tile import Tile
 from asktwice.model.errors import InputError
@@ -69,8 +70,8 @@ def spans(count: int, step: int) -> Iterator[slice]:
 def row_norms(vectors: Vectors) -> Floats:
     """The Euclidean length of each row, in float64. Every column is read as a number."""
     vectors = as_matrix(vectors)
-    norms = np.empty(vectors.shape[0])
+    norms, form, scratch = np.empty(vectors.shape[0]), tile_form(Metric.L2, vectors), Scratch()
     with np.errstate(all="ignore"):
         for rows in cut(vectors, np.arange(len(norms))):
-            norms[rows] = tile_form(Metric.L2, vectors)(vectors[as_run(rows)], Metric.L2).norms
+            norms[rows] = form(vectors[as_run(rows)], Metric.L2, scratch).norms
     return norms

@@ -10,6 +10,7 @@ from asktwice.exact.bounds import Mask, Positions, survivors
 from asktwice.exact.layout import as_matrix, as_run, check_dimensions, cut, spans, tile_form
 from asktwice.exact.nearest import Nearest
 from asktwice.exact.returned import Returned, expand
+from asktwice.exact.scratch import Scratch
 from asktwice.exact.threads import run_all, thread_count
 from asktwice.exact.tile import Tile
 from asktwice.model.errors import InputError
@@ -40,6 +41,7 @@ class _Rows:
     ids: Ids
     groups: Ids
     mask: Mask | None  # the block's (queries, rows) mask
+    scratch: Scratch
 
 
 class Oracle:
@@ -73,13 +75,19 @@ class Oracle:
 
         # From here on a query is its position among those that have distances, in order of group.
         with np.errstate(all="ignore"):
-            usable = np.flatnonzero(tile_form(self._metric, vectors)(vectors, self._metric).defined)
+            usable = np.flatnonzero(
+                tile_form(self._metric, vectors)(vectors, self._metric, Scratch()).defined
+            )
         self._places = usable[np.argsort(groups[usable], kind="stable")]
         self._groups = groups[self._places]
         self._vectors = vectors[self._places]
         self._queries: dict[type[Tile], Tile] = {}
-        self._nearest = Nearest(len(self._places), self._k)
+        try:
+            self._nearest = Nearest(len(self._places), self._k)
+        except (MemoryError, ValueError):
+            raise InputError(f"{k} neighbours for each query do not fit in memory. Lower k.") from None
         self._returned = Returned(returned, self._places)
+        self._idle_scratch: list[Scratch] = []
         self._rows = 0
 
     def add(self, block: Block, mask: Mask | None = None) -> None:
@@ -91,7 +99,7 @@ class Oracle:
         form = tile_form(self._metric, self._vectors, block.vectors)
         if form not in self._queries:
             with np.errstate(all="ignore"):
-                self._queries[form] = form(self._vectors, self._metric)
+                self._queries[form] = form(self._vectors, self._metric, Scratch())
         scan = partial(self._scan, form, block, mask if mask is not None and mask.ndim == 2 else None)
         for slab in spans(len(block.ids), SLAB_ROWS):
             places, pairs = self._eligible(block, mask, slab)
@@ -100,6 +108,7 @@ class Oracle:
 
     def finish(self) -> Truth:
         """What has been found so far."""
+        self._idle_scratch.clear()
         return Truth(self._nearest.ranked(self._places, self._count), self._returned.ranked(), self._rows)
 
     def _checked(self, block: Block, mask: Mask | None) -> tuple[Block, Mask | None]:
@@ -129,19 +138,25 @@ class Oracle:
         return places[askers > 0][np.argsort(groups[askers > 0], kind="stable")], int(askers.sum())
 
     def _scan(self, form: type[Tile], block: Block, mask: Mask | None, places: Ids) -> None:
+        try:
+            scratch = self._idle_scratch.pop()
+        except IndexError:
+            scratch = Scratch()
         # Overflow in a screen is expected, and allowed for in its bounds.
         with np.errstate(all="ignore"):
-            tile = form(block.vectors[as_run(places)], self._metric)
+            tile = form(block.vectors[as_run(places)], self._metric, scratch)
             if not tile.defined.all():
                 places = places[tile.defined]
-                tile = form(block.vectors[places], self._metric)
+                tile = form(block.vectors[places], self._metric, scratch)
             groups = np.zeros_like(places) if block.groups is None else block.groups[places].astype(np.int64)
-            rows = _Rows(tile, self._queries[form], places, block.ids[places].astype(np.int64), groups, mask)
+            ids = block.ids[places].astype(np.int64)
+            rows = _Rows(tile, self._queries[form], places, ids, groups, mask, scratch)
             self._record_returned(rows)
             for queries, found in self._candidates(rows):
                 for span in spans(len(found), PAIR_SPAN):
                     distances = self._measure(rows, queries[span], found[span])
                     self._nearest.offer(queries[span], found[span], distances, rows.ids, tile.norms)
+        self._idle_scratch.append(scratch)
 
     def _candidates(self, rows: _Rows) -> Iterator[tuple[Positions, Positions]]:
         """Batches of eligible pairs, which hold every pair of the tile that belongs in the result."""
@@ -165,7 +180,7 @@ class Oracle:
             picked = rows.mask[askers if isinstance(columns, slice) else askers[:, None], columns]
             mask = np.ascontiguousarray(picked)
         for bounds in rows.tile.screens(rows.queries, span, row_span, self._nearest.edges(span)):
-            queries, found = survivors(bounds, self._k, mask)
+            queries, found = survivors(bounds, self._k, mask, rows.scratch)
             needless = len(found) - self._k * len(bounds.scores)
             if needless * MEASURE_COST <= bounds.scores.size:
                 break

@@ -19,7 +19,8 @@ cosine  key = D. For unit vectors 1 - cos = |q - x|²/2, so the bound of l2 hold
         Normalising moves each vector by (n/2 + 3)v, and so the estimate by (2n + 12)v; and D is within
         (2n + 6)v of 1 - cos. Together, less than exact.
 ip      key = fD/|q|, estimated by -Q·m - score, with |Q| = 1. (1) gives 1.07(n + 3)u|X|; the key is computed
-        to (n + 3)v|fx| <= (n + 3)v(|X| + |m|), and Q·m to (n + 1)v|m|. In all, less than rate·|X| + exact·|m|.
+        to (n + 3)v|fx| <= (n + 3)v(|X| + |m|), and Q·m to (n + 1)v|m|. In all, less than
+        rate·|X| + exact·|m|.
 l1      key = fD, estimated by the sum of |Q - X|. That is off by 1.07(n + 2)u(|Q|₁ + |X|₁), and the key by
         (n + 1)v times the same. With |X|₁ <= √(nB), less than rate·(√(nA) + √(nB)).
 

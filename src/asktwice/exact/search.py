@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.sparse import issparse
+from scipy.sparse import issparse, vstack
 
 from asktwice.exact.bounds import Mask
 from asktwice.exact.layout import TILE_VALUES, as_matrix, check_dimensions, row_norms, spans
@@ -98,12 +98,14 @@ def _blocks(base: Any) -> Iterator[Any]:
 def _matrix(given: Any, metric: Metric, name: str, first: int) -> Vectors:
     """A valid matrix, whose rows an error calls `name` and numbers from `first`."""
     try:
-        vectors = as_matrix(given)
+        sparse_rows = isinstance(given, list | tuple) and given and all(map(issparse, given))
+        vectors = as_matrix(vstack([_one_or_many(row) for row in given]) if sparse_rows else given)
     except (ValueError, TypeError):
         raise _ragged(given, name, first) from None
     if vectors.shape == (0,):
         return np.empty((0, 0))
-    if vectors.dtype.kind == "O" and vectors.ndim == 1 and _is_row(vectors[0]):  # a column of vectors
+    column_of_vectors = vectors.dtype.kind == "O" and vectors.ndim == 1 and _is_row(vectors[0])
+    if column_of_vectors and not isinstance(given, list):
         return _matrix(list(vectors), metric, name, first)
     if vectors.dtype.kind not in "biuf":
         raise _not_numbers(vectors, name, first)

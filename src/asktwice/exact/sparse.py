@@ -11,6 +11,7 @@ from asktwice.exact.bits import as_bits, bit_distances, exact_bounds
 from asktwice.exact.bounds import Bounds, Positions, bracket
 from asktwice.exact.compiled import kernel
 from asktwice.exact.rounding import SAFE_LENGTH, Moved, bound, error_rates, factors
+from asktwice.exact.scratch import Scratch
 from asktwice.exact.tile import distances_from_sums
 from asktwice.model.metric import Metric
 from asktwice.model.vectors import Floats, Ids, Vectors
@@ -20,8 +21,8 @@ Entries = tuple[Ids, Ids, Floats]
 
 
 class SparseTile:
-    def __init__(self, vectors: Vectors, metric: Metric) -> None:
-        self._metric = metric
+    def __init__(self, vectors: Vectors, metric: Metric, scratch: Scratch) -> None:
+        self._metric, self._scratch = metric, scratch
         if not issparse(vectors):
             packed = metric.on_bits and vectors.dtype == np.uint8
             vectors = np.array(np.unpackbits(vectors, axis=1) if packed else vectors, np.float64)
@@ -72,7 +73,9 @@ class SparseTile:
 
     def _overlaps(self, queries: Self, which: slice, rows: slice, query_factors: Floats) -> Floats:
         starts, columns, values = queries._entries
-        scores = np.zeros((which.stop - which.start, rows.stop - rows.start))
+        shape = (which.stop - which.start, rows.stop - rows.start)
+        scores: Floats = self._scratch.array("scores", shape, np.float64)
+        scores.fill(0)
         entries = (starts[which.start : which.stop + 1], columns, values)
         _sum_overlaps(entries, query_factors, self._postings, rows.start, self._metric is Metric.L1, scores)
         return scores

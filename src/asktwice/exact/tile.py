@@ -6,6 +6,7 @@ from typing import Protocol, Self
 import numpy as np
 
 from asktwice.exact.bounds import Bounds, Mask, Positions
+from asktwice.exact.scratch import Scratch
 from asktwice.model.metric import Metric
 from asktwice.model.vectors import Floats, Vectors
 
@@ -16,7 +17,7 @@ class Tile(Protocol):
     norms: Floats
     defined: Mask  # which vectors have distances: finite ones, and under cosine not zero
 
-    def __init__(self, vectors: Vectors, metric: Metric) -> None: ...
+    def __init__(self, vectors: Vectors, metric: Metric, scratch: Scratch) -> None: ...
 
     def distances(self, queries: Self, which: Positions, rows: Positions) -> Floats:
         """The float64 distance of each pair, which depends on nothing but its two vectors."""
