@@ -19,7 +19,7 @@ _ELEMENTS = {"b": "u1", "s": "<i2", "i": "<i4", "m": "<f2", "h": "<f2", "f": "<f
     for bits in widths
 }
 XVEC_TYPES = {f".{name}{end}": np.dtype(code) for name, code in _ELEMENTS.items() for end in ("vec", "vecs")}
-BIN_TYPES = {
+BIN_TYPES: dict[str, np.dtype[Any]] = {
     ".fbin": np.dtype("<f4"),
     ".f16bin": np.dtype("<f2"),
     ".u8bin": np.dtype("u1"),
@@ -131,7 +131,7 @@ def is_big_ann_truth(path: Path) -> bool:
     """big-ann publishes truths under names such as `deep-10M`, so only their length gives them away."""
     with path.open("rb") as file:
         rows, width = BIN_HEADER.unpack(file.read(BIN_HEADER.size).ljust(BIN_HEADER.size))
-    return path.stat().st_size == BIN_HEADER.size + rows * width * 8
+    return bool(path.stat().st_size == BIN_HEADER.size + rows * width * 8)
 
 
 def _stream(

@@ -60,7 +60,7 @@ def parse_vector(cell: Any) -> NDArray[Any] | SparseRow:
         return cell
     if isinstance(cell, str) and (text := cell.strip()):
         if _BITS.fullmatch(text):
-            return np.frombuffer(text.encode(), np.uint8) == ord("1")
+            return np.asarray(np.frombuffer(text.encode(), np.uint8) == ord("1"))
         if sparse := _SPARSE.fullmatch(text):
             return _sparse(sparse[1], int(sparse[2]))
         cell = split_list(text)

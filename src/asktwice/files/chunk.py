@@ -63,6 +63,7 @@ def excerpt(cell: object) -> str:
 @contextmanager
 def reading(path: Path, *damage: type[Exception]) -> Iterator[None]:
     """Turn what the system, or a format's library, says of a file into one line."""
+    faults: tuple[type[Exception], ...] = (OSError, *damage)
     try:
         yield
     except InputError:
@@ -71,7 +72,7 @@ def reading(path: Path, *damage: type[Exception]) -> Iterator[None]:
         raise InputError(
             f"Cannot read {path}: {error.strerror}. Check the path and its permissions."
         ) from None
-    except (OSError, *damage) as error:
+    except faults as error:
         said = " ".join(str(error).split()).rstrip(".")[:200]
         raise InputError(
             f"{path} is truncated, damaged or not of the format that its name says ({said}). "

@@ -30,7 +30,8 @@ def vector_column(chunk: Chunk, column: str | None) -> str | None:
         return column
     if chunk.main:
         return chunk.main
-    lists, bits = [], []
+    lists: list[str] = []
+    bits: list[str] = []
     for name, cells in chunk.columns.items():
         seen = [cell for cell in cells[:_CELLS_LOOKED_AT] if cell is not None]
         if getattr(cells, "ndim", 1) == 2 or (seen and 2 * sum(map(is_vector, seen)) >= len(seen)):

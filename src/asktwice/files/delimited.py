@@ -148,7 +148,7 @@ def _spread(names: list[str], rows: list[list[str]], role: Role) -> list[int]:
             runs.setdefault(numbered[1], []).append((int(numbered[2]), place))
     if role is Role.NEIGHBOURS:
         runs = {name: run for name, run in runs.items() if not re.match(r"(?i)d\W?_?$|dist|score|sim", name)}
-    run = sorted(max(runs.values(), key=len, default=[]))
+    run = max([[], *map(sorted, runs.values())], key=len)
     places = [place for _, place in run]
     counted = len(run) > 1 and run[0][0] <= 1 and run[-1][0] - run[0][0] == len(run) - 1
     cells = rows[0] if rows else []

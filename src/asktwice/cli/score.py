@@ -1,0 +1,74 @@
+"""`asktwice score`"""
+
+from typing import Annotated
+
+import typer
+
+from asktwice.cli import options
+from asktwice.cli.truth import Column, IdColumn, RowNumbers
+from asktwice.model.errors import InputError
+from asktwice.model.metric import Metric
+
+_TIES = {
+    "truth": "Tie-aware, from the truth's own distances.",
+    "vectors": "Tie-aware, from an exact scan of the base.",
+}
+
+
+def score(
+    results: Annotated[str, typer.Argument(metavar="RESULTS", help="The ids that an engine returned.")],
+    truth: Annotated[str, typer.Argument(metavar="TRUTH", help="The true neighbours of the same queries.")],
+    k: Annotated[
+        int | None,
+        typer.Option("-k", min=1, help="How many neighbours to score. Default: the results' length, or 10."),
+    ] = None,
+    at_least: options.AtLeast = None,
+    distances: Annotated[
+        str | None, typer.Option(metavar="FILE", help="The truth's distances, if they are in another file.")
+    ] = None,
+    base: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="Scan these vectors, to see every tie and check the truth."),
+    ] = None,
+    queries: Annotated[str | None, typer.Option(metavar="FILE", help="The queries, for --base.")] = None,
+    metric: Annotated[
+        str | None, typer.Option(metavar="M", help="The metric for --base, if the truth does not record it.")
+    ] = None,
+    column: Column = None,
+    id_column: IdColumn = None,
+    row_numbers: RowNumbers = False,
+    as_json: options.Json = False,
+) -> None:
+    """Score any engine's results against a ground truth."""
+    from asktwice.cli.progress import show_progress
+    from asktwice.offline.score import score_files
+    from asktwice.offline.sources import Sources
+    from asktwice.report import data, terminal
+
+    if (base is None) != (queries is None):
+        raise InputError("--base and --queries go together. Give both, or neither.")
+    if base is None and (column or id_column):
+        raise InputError("--column and --id-column describe the base. Give --base and --queries too.")
+    sources = (
+        None if base is None or queries is None else Sources(base, queries, column, id_column, row_numbers)
+    )
+    with show_progress() as progress:
+        result = score_files(
+            results,
+            truth,
+            k=k,
+            at_least=at_least,
+            distances=distances,
+            sources=sources,
+            metric=None if metric is None else Metric.parse(metric),
+            row_numbers=row_numbers,
+            progress=progress,
+        )
+    if as_json:
+        print(data.to_json([result]))
+    else:
+        terminal.print_summary([result], subject="results")
+        if ties := _TIES.get(str(result.details["ties_from"])):
+            terminal.say("  ", ties)
+        terminal.print_evidence(result)
+    raise typer.Exit(result.verdict.exit_code)

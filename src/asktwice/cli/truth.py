@@ -1,0 +1,61 @@
+"""`asktwice truth`"""
+
+from typing import Annotated
+
+import typer
+
+from asktwice.cli import options
+from asktwice.model.metric import Metric
+
+Column = Annotated[str | None, typer.Option(metavar="NAME", help="The vector column, if there are several.")]
+IdColumn = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The base's id column, if it is not called id.")
+]
+RowNumbers = Annotated[
+    bool, typer.Option("--row-numbers", help="Name rows by their number from 0, and ignore any id column.")
+]
+
+
+def truth(
+    base: Annotated[
+        str, typer.Argument(metavar="BASE", help="The vectors: a file, a folder or a quoted glob.")
+    ],
+    queries: Annotated[str, typer.Argument(metavar="QUERIES", help="The queries, likewise.")],
+    metric: Annotated[str, typer.Option(metavar="M", help=f"One of {', '.join(Metric)}.")],
+    output: Annotated[
+        str,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help=".npz, .hdf5, .parquet, .jsonl, .csv, .ibin, .ivecs or .npy.",
+        ),
+    ],
+    k: options.K = 100,
+    distances: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Write the distances to this .fvecs or .npy too.")
+    ] = None,
+    column: Column = None,
+    id_column: IdColumn = None,
+    row_numbers: RowNumbers = False,
+    as_json: options.Json = False,
+) -> None:
+    """Write each query's exact nearest neighbours to a file."""
+    from asktwice.cli.progress import show_progress
+    from asktwice.offline.sources import Sources
+    from asktwice.offline.truth import write_truth
+    from asktwice.report import data, terminal
+
+    sources = Sources(base, queries, column, id_column, row_numbers)
+    with show_progress() as progress:
+        written = write_truth(sources, k, Metric.parse(metric), output, distances, progress)
+    if as_json:
+        print(data.to_json([written]))
+        return
+    terminal.say(
+        f"Wrote {written.output}: the {written.k} nearest of {written.rows:,} rows for {written.queries:,} "
+        f"queries ({written.metric}, {written.dimensions:,} dimensions)."
+    )
+    if written.id_column:
+        terminal.say(f"It holds both row numbers and the base's {written.id_column!r} column.")
+    terminal.print_findings(written.findings)

@@ -1,0 +1,89 @@
+"""One pass of the oracle over a base that is in files."""
+
+from pathlib import Path
+
+import numpy as np
+
+from asktwice.exact import Oracle
+from asktwice.files import expand, read_blocks, read_queries
+from asktwice.files.base import IdColumn
+from asktwice.files.chunk import fault
+from asktwice.files.columns import named
+from asktwice.files.neighbours import QUERY_COLUMNS, Key, to_key
+from asktwice.model.errors import InputError
+from asktwice.model.metric import Metric
+from asktwice.model.progress import Progress
+from asktwice.model.vectors import Ids, Truth, Vectors
+from asktwice.model.verdict import Finding
+from asktwice.offline.sources import Sources
+
+
+class Scan:
+    def __init__(self, sources: Sources, metric: Metric, progress: Progress) -> None:
+        if sources.row_numbers and sources.id_column:
+            raise InputError("--row-numbers and --id-column contradict each other. Give one.")
+        self.metric = metric
+        self._sources = sources
+        self._progress = progress
+        self.base_files, self.query_files = expand(sources.base), expand(sources.queries)
+        if len(self.base_files) > 1 and (shared := _common(self.base_files, self.query_files)):
+            raise InputError(
+                f"The base {sources.base} takes in the queries' file {shared.name}. "
+                "Pick the base's files with a quoted glob, such as 'base-*.parquet'."
+            )
+        self.queries, self.keys, self.findings = _read(sources)
+        self.dimensions = _dimensions(self.queries, metric)
+        progress.start("Reading ids")
+        self.id_column = (
+            None if sources.row_numbers else IdColumn.find(self.base_files, sources.id_column, sources.column)
+        )
+
+    def run(self, k: int, returned: Ids | None = None) -> Truth:
+        try:
+            oracle = Oracle(self.queries, k, self.metric, returned=returned)
+        except InputError as error:
+            raise InputError(f"{self._sources.queries}: {error}") from None
+        self._progress.start("Scanning the base")
+        for block in read_blocks(self.base_files, self._sources.column):
+            if not block.ids[0] and (found := _dimensions(block.vectors, self.metric)) != self.dimensions:
+                cause = f"it has {found:,} dimensions, but those of {self._sources.queries} have"
+                raise fault(self.base_files[0], 0, f"{cause} {self.dimensions:,}. Use vectors of one model.")
+            try:
+                oracle.add(block)
+            except InputError as error:
+                raise InputError(f"{self._sources.base}: {error}") from None
+            self._progress.advance(len(block.ids))
+        truth = oracle.finish()
+        if not truth.rows:
+            raise InputError(f"{self._sources.base} holds no vectors. Give a base with at least one.")
+        return truth
+
+
+def _read(sources: Sources) -> tuple[Vectors, list[Key] | None, list[Finding]]:
+    """`column` is the base's, so the queries use it only if they have several to pick from."""
+    try:
+        table = read_queries(sources.queries)
+    except InputError:
+        if sources.column is None:
+            raise
+        table = read_queries(sources.queries, sources.column)
+    if sources.column in table.columns:
+        table = read_queries(sources.queries, sources.column)
+    if table.vectors is None:
+        raise InputError(
+            f"{sources.queries} has no vectors in its columns ({', '.join(map(repr, table.columns))}). "
+            "Write each as [1,2,3], or name their column with --column."
+        )
+    name = named(table.columns, (*QUERY_COLUMNS[:2], "id", "_id"))
+    keys = [to_key(cell) for cell in table.columns[name]] if name else []
+    usable = len(set(keys) - {None}) == len(table) and keys != list(range(len(table)))
+    return table.vectors, keys if usable else None, [Finding("queries-left-out", n) for n in table.notes]
+
+
+def _dimensions(vectors: Vectors, metric: Metric) -> int:
+    return int(vectors.shape[1]) * (8 if metric.on_bits and vectors.dtype == np.uint8 else 1)
+
+
+def _common(files: list[Path], others: list[Path]) -> Path | None:
+    resolved = {other.resolve() for other in others}
+    return next((file for file in files if file.resolve() in resolved), None)

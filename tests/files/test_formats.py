@@ -1,0 +1,251 @@
+"""Files are written here by hand or by their own libraries, never by our writers."""
+
+import json
+import struct
+import tracemalloc
+
+import h5py
+import numpy as np
+import pyarrow as pa
+import pytest
+from pyarrow import parquet
+from scipy import sparse
+
+from asktwice.files import binary, expand, read_blocks, read_queries, text
+from asktwice.files import parquet as parquet_reader
+from asktwice.model.errors import InputError
+
+VECTORS = np.arange(21.0).reshape(7, 3)[::-1] + 1
+
+
+def xvec(dtype):
+    return lambda path, rows: path.write_bytes(
+        b"".join(struct.pack("<i", len(row)) + np.array(row, dtype).tobytes() for row in rows)
+    )
+
+
+def big_ann(dtype):
+    return lambda path, rows: path.write_bytes(struct.pack("<II", *rows.shape) + rows.astype(dtype).tobytes())
+
+
+def hdf5(path, rows):
+    with h5py.File(path, "w") as file:
+        file["train"] = file["test"] = rows
+
+
+def lines(form, header=""):
+    return lambda path, rows: path.write_text(
+        header + "".join(form(list(map(float, r))) + "\n" for r in rows)
+    )
+
+
+WRITERS = {
+    "a.npy": np.save,
+    "fortran.npy": lambda path, rows: np.save(path, np.asfortranarray(rows)),
+    "big-endian.npy": lambda path, rows: np.save(path, rows.astype(">f4")),
+    "a.npz": np.savez,
+    "compressed.npz": lambda path, rows: np.savez_compressed(path, train=rows, test=np.asfortranarray(rows)),
+    "a.fvecs": xvec("<f4"),
+    "a.mvec": xvec("<f2"),
+    "a.DVECS": xvec("<f8"),
+    "a.ivecs": xvec("<i4"),
+    "a.bvecs": xvec("u1"),
+    "a.fbin": big_ann("<f4"),
+    "a.u8bin": big_ann("u1"),
+    "a.i8bin": big_ann("i1"),
+    "a.ibin": big_ann("<i4"),
+    "a.hdf5": hdf5,
+    "a.parquet": lambda path, rows: parquet.write_table(pa.table({"v": list(map(list, rows))}), path),
+    "a.jsonl": lines(lambda row: json.dumps({"v": row})),
+    "bare.jsonl": lines(json.dumps),
+    "a.json": lambda path, rows: path.write_text(json.dumps(rows.tolist(), indent=1)),
+    "pgvector.csv": lines(lambda row: f'x,"{row}"', "name,v\n"),
+    "unquoted.csv": lines(lambda row: f"{row},x", "v,name\n"),
+    "copy.tsv": lines(lambda row: f"5\t{row}"),
+    "psql.txt": lines(lambda row: f"  5 | {row}", " n | v\n---+-----\n"),
+    "array.csv": lines(lambda row: '"{' + str(row)[1:-1] + '}"', "v\n"),
+    "savetxt.txt": np.savetxt,
+    "wide.csv": lambda path, rows: np.savetxt(path, rows, delimiter=","),
+    "named.csv": lines(lambda row: "9," + str(row)[1:-1], "id,x0,x1,x2\n"),
+    "pandas.csv": lines(lambda row: "9," + str(row)[1:-1], ",0,1,2\n"),
+    "pandas-no-index.csv": lines(lambda row: str(row)[1:-1], "0,1,2\n"),
+}
+
+
+@pytest.fixture(autouse=True)
+def small_chunks(monkeypatch):
+    monkeypatch.setattr(binary, "CHUNK_BYTES", 40)
+    monkeypatch.setattr(text, "CHUNK_CHARACTERS", 30)
+    monkeypatch.setattr(parquet_reader, "_BATCH_ROWS", 2)
+
+
+def write(folder, name, rows=VECTORS):
+    WRITERS[name](folder / name, rows)
+    return folder / name
+
+
+def error(path, *arguments):
+    with pytest.raises(InputError) as raised:
+        read_queries(str(path), *arguments)
+    assert "\n" not in str(raised.value) and path.name in str(raised.value)
+    return str(raised.value)
+
+
+def table(folder, content, name="q.csv", column=None):
+    (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return read_queries(str(folder / name), column)
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_every_format_gives_the_same_vectors(tmp_path, name):
+    path = write(tmp_path, name)
+    blocks = list(read_blocks([path]))
+    assert np.concatenate([block.vectors for block in blocks]).tolist() == VECTORS.tolist()
+    assert np.concatenate([block.ids for block in blocks]).tolist() == list(range(7))
+    assert read_queries(str(path)).vectors.tolist() == VECTORS.tolist()
+
+
+@pytest.mark.parametrize("name", [n for n in WRITERS if not n.endswith(("ivecs", "bvecs", "8bin", "ibin"))])
+def test_nan_is_reported_with_its_row(tmp_path, name):
+    rows = VECTORS.copy()
+    rows[5, 1] = np.nan
+    message = error(write(tmp_path, name, rows))
+    assert "row 5" in message and "NaN" in message
+
+
+@pytest.mark.parametrize("name", ["a.fvecs", "a.parquet", "a.jsonl", "pgvector.csv", "unquoted.csv"])
+@pytest.mark.parametrize("row", [3, 6])
+def test_a_ragged_file_is_reported_with_its_row(tmp_path, name, row):
+    rows = VECTORS.tolist()
+    rows[row].pop()
+    assert f"row {row}" in error(write(tmp_path, name, rows))
+
+
+@pytest.mark.parametrize("name", [n for n in WRITERS if n.startswith("a.")] + ["pgvector.csv"])
+def test_a_truncated_file_is_reported(tmp_path, name):
+    path = write(tmp_path, name)
+    path.write_bytes(path.read_bytes()[:-2])
+    message = error(path)
+    assert "truncated" in message
+    assert "row 6" in message or path.suffix in (".npz", ".hdf5", ".parquet", ".json", ".csv")
+
+
+@pytest.mark.parametrize("name", [n for n in WRITERS if n.startswith("a.")])
+@pytest.mark.parametrize("content", [b"", b"version https://git-lfs.github.com/spec/v1\n"])
+def test_a_file_that_is_not_what_its_name_says_is_reported(tmp_path, name, content):
+    (tmp_path / name).write_bytes(content)
+    assert error(tmp_path / name)
+
+
+class Trap:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return self.path.touch, ()
+
+
+@pytest.mark.parametrize("name", ["a.npy", "a.npz"])
+def test_nothing_is_unpickled(tmp_path, name):
+    assert "pickled" in error(write(tmp_path, name, np.array([[Trap(tmp_path / "ran")]], dtype=object)))
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_folder_or_a_glob_is_one_set_in_natural_order(tmp_path):
+    for part in (10, 2, 1):
+        np.save(tmp_path / f"part-{part}.npy", [[part, 0.0]])
+    for litter in ("_SUCCESS", ".part-1.npy", "README.txt"):
+        (tmp_path / litter).write_text("x")
+    for source in (tmp_path, tmp_path / "part-*.npy"):
+        assert [(b.ids[0], b.vectors[0, 0]) for b in read_blocks(expand(source))] == [(0, 1), (1, 2), (2, 10)]
+    np.save(tmp_path / "part-11.npy", [[1.0, 2, 3]])
+    with pytest.raises(InputError, match=r"part-11.npy, row 0: .* 3 dimensions .* have 2"):
+        list(read_blocks(expand(tmp_path)))
+    write(tmp_path, "a.fvecs")
+    with pytest.raises(InputError, match="mixes formats"):
+        expand(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["a.npy", "a.npz", "a.fbin", "a.hdf5"])
+def test_a_base_is_never_held_whole(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(binary, "CHUNK_BYTES", 1 << 16)
+    path = write(tmp_path, name, np.ones((20_000, 100), np.float32))
+    tracemalloc.start()
+    rows = sum(len(block.ids) for block in read_blocks([path]))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert rows == 20_000 and peak < path.stat().st_size / 4
+
+
+def test_csv_cells_stay_text_and_an_empty_one_is_null(tmp_path):
+    read = table(tmp_path, 'tenant,note,v\n007,"a, ""b""\nc","[1,2]"\n010,,"[3,4]"\n')
+    assert read.columns == {"tenant": ["007", "010"], "note": ['a, "b"\nc', None]} and len(read) == 2
+
+
+CLEAN = 'tenant,v\ncafé,"[1,2]"\nb,"[3,4]"\n'
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.encode("cp1252"),
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace("\n", "\n,\n\n"),
+        CLEAN.replace("\n", ",,\n"),
+        "Queries of May,\n\n" + CLEAN,
+        "# exported\n" + CLEAN,
+        "sep=;\ntenant;v\ncafé;[1,2]\nb;[3,4]",
+        "tenant ; v\ncafé; [1, 2]\nb; [3, 4]",
+    ],
+)
+def test_a_csv_as_people_save_it_reads_like_a_clean_one(tmp_path, content):
+    read = table(tmp_path, content)
+    assert (read.vectors.tolist(), read.columns) == ([[1, 2], [3, 4]], {"tenant": ["café", "b"]})
+
+
+def test_a_first_line_that_may_be_a_header_or_a_vector_is_not_guessed(tmp_path):
+    with pytest.raises(InputError, match="header or a vector"):
+        table(tmp_path, "0,1,2\n5,6,7\n")
+
+
+def test_sparse_text_and_scipy_files_are_csr(tmp_path):
+    wanted = [[0.5, 0, 1, 0, 0], [0] * 5]
+    assert table(tmp_path, 'v\n"{3:1,1:0.5}/5"\n{}/5\n').vectors.toarray().tolist() == wanted
+    sparse.save_npz(tmp_path / "s.npz", sparse.csc_array(wanted))
+    assert read_queries(str(tmp_path / "s.npz")).vectors.toarray().tolist() == wanted
+    with pytest.raises(InputError, match=r"row 0.*outside 1 to 5"):
+        table(tmp_path, "v\n{0:1}/5\n")
+
+
+@pytest.mark.parametrize("content", ["bits\n0101\n1100\n", "0101\n1100\n", "n,bits\n10,0101\n11,1100\n"])
+def test_bit_strings_are_bools(tmp_path, content):
+    vectors = table(tmp_path, content).vectors
+    assert vectors.dtype == bool and vectors.tolist() == [[0, 1, 0, 1], [1, 1, 0, 0]]
+
+
+def test_text_queries_have_no_vectors(tmp_path):
+    read = table(tmp_path, "text\nred fox\n[draft] 1984\n")
+    assert (read.vectors, read.columns, len(read)) == (None, {"text": ["red fox", "[draft] 1984"]}, 2)
+
+
+def test_several_vector_columns_are_listed_and_one_can_be_picked(tmp_path):
+    content = '{"a": [1.5, 2], "b": [3.5, 4], "n": null}\n'
+    assert table(tmp_path, content, "q.jsonl", "b").columns == {"a": [[1.5, 2]], "n": [None]}
+    assert "'a', 'b'" in error(tmp_path / "q.jsonl") and "'a', 'b'" in error(tmp_path / "q.jsonl", "c")
+
+
+def test_a_list_of_tags_is_a_parameter_and_a_late_column_is_null_before(tmp_path, monkeypatch):
+    monkeypatch.setattr(text, "CHUNK_CHARACTERS", 50)
+    content = '{"v": [0.5, 1], "tags": [1]}\n{"v": [1, 2], "tags": [1, 2]}\n{"v": [1, 2], "late": 1}\n'
+    assert table(tmp_path, content, "q.jsonl").columns == {
+        "tags": [[1], [1, 2], None],
+        "late": [None, None, 1],
+    }
+
+
+def test_a_missing_vector_is_an_error_and_not_a_shift_of_every_later_row(tmp_path):
+    with pytest.raises(InputError, match=r"row 1 \(line 3\): the vector is missing"):
+        table(tmp_path, 'n,v\n1,"[1,2]"\n2,\n3,"[1,2]"\n')
