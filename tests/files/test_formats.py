@@ -57,6 +57,7 @@ WRITERS = {
     "a.hdf5": hdf5,
     "a.parquet": lambda path, rows: parquet.write_table(pa.table({"v": list(map(list, rows))}), path),
     "a.jsonl": lines(lambda row: json.dumps({"v": row})),
+    "quoted.jsonl": lines(lambda row: json.dumps({"v": list(map(str, row))})),
     "bare.jsonl": lines(json.dumps),
     "a.json": lambda path, rows: path.write_text(json.dumps(rows.tolist(), indent=1)),
     "pgvector.csv": lines(lambda row: f'x,"{row}"', "name,v\n"),
@@ -198,6 +199,7 @@ CLEAN = 'tenant,v\ncafé,"[1,2]"\nb,"[3,4]"\n'
         "Queries of May,\n\n" + CLEAN,
         "# exported\n" + CLEAN,
         "sep=;\ntenant;v\ncafé;[1,2]\nb;[3,4]",
+        CLEAN.replace(',"', ', "').replace(",v", ", v"),
         "tenant ; v\ncafé; [1, 2]\nb; [3, 4]",
     ],
 )
@@ -249,3 +251,9 @@ def test_a_list_of_tags_is_a_parameter_and_a_late_column_is_null_before(tmp_path
 def test_a_missing_vector_is_an_error_and_not_a_shift_of_every_later_row(tmp_path):
     with pytest.raises(InputError, match=r"row 1 \(line 3\): the vector is missing"):
         table(tmp_path, 'n,v\n1,"[1,2]"\n2,\n3,"[1,2]"\n')
+
+
+@pytest.mark.parametrize("content", ["x0,x1,x2\n1,2,\n3,4,\n", "x0,x1\nmm,mm\n1,2\n"])
+def test_a_vector_spread_over_columns_needs_a_number_in_each(tmp_path, content):
+    with pytest.raises(InputError, match=r"row 0 \(line 2\).*not a number"):
+        table(tmp_path, content)

@@ -200,3 +200,12 @@ def test_a_published_truth_agrees_with_the_scan_and_its_padding_is_no_neighbour(
     assert result["recall"]["value"] == 1 and not result["findings"]
     result = score(filtered, filtered).result
     assert result["recall"]["value"] == pytest.approx(result["ceiling"]) and result["ceiling"] < 0.5
+
+
+@both_ways
+@pytest.mark.parametrize(("far", "wanted"), [(1, 0), (1e6, 1)])
+def test_the_tolerance_of_an_inner_product_grows_with_the_vectors(way, far, wanted):
+    np.save("base.npy", [[1.001, far], [1.0, far], [-9, far]])
+    np.save("queries.npy", [[1.0, 0]])
+    asktwice("truth", "base.npy", "queries.npy", "-k", 3, "--metric", "ip", "-o", "t.csv")
+    assert recall([[1]], "t.csv", "-k", 1, *way) == wanted

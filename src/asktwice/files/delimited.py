@@ -28,7 +28,8 @@ def read_csv(path: Path, role: Role, column: str | None) -> Iterator[Chunk]:
     csv.field_size_limit(_LONGEST_CELL)
     with reading(path, UnicodeError), open_text(path) as file:
         opening = list(islice(file, _SAMPLE_LINES))
-        rows = _split(path, chain(opening, file), _delimiter(opening))
+        delimiter = _delimiter(opening)
+        rows = _split(path, chain(opening, file), delimiter, _is_spaced(opening, delimiter))
         sample = _without_preamble(list(islice(rows, _SAMPLE_LINES)), role)
         filled = [cells for _, cells in sample if _filled(cells)]
         if not filled:
@@ -41,7 +42,7 @@ def read_csv(path: Path, role: Role, column: str | None) -> Iterator[Chunk]:
             yield from gather(path, _bare(chain(sample, rows), role), UNNAMED)
             return
         places = _spread(names, filled[1:], role)
-        yield from gather(path, _named(path, names, body, places), UNNAMED if places else None)
+        yield from gather(path, _named(path, names, body, places, role), UNNAMED if places else None)
 
 
 def _delimiter(lines: list[str]) -> str:
@@ -58,8 +59,14 @@ def _delimiter(lines: list[str]) -> str:
     return " " if any(len(words) > 1 and all(map(is_number, words)) for words in numbers) else ","
 
 
-def _split(path: Path, lines: Iterable[str], delimiter: str) -> Iterator[_Row]:
-    reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=delimiter == " ")
+def _is_spaced(lines: list[str], delimiter: str) -> bool:
+    """A space after every delimiter, the header's included, is layout and not part of the cells."""
+    bare = _ENCLOSED.sub("x", "".join(lines))
+    return delimiter == " " or 0 < bare.count(delimiter) == bare.count(f"{delimiter} ")
+
+
+def _split(path: Path, lines: Iterable[str], delimiter: str, spaced: bool) -> Iterator[_Row]:
+    reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=spaced)
     line = 1
     try:
         for cells in reader:
@@ -154,11 +161,13 @@ def _spread(names: list[str], rows: list[list[str]], role: Role) -> list[int]:
     cells = rows[0] if rows else []
     if not counted or any(map(is_vector, cells)) or UNNAMED in names:
         return []
-    numeric = any(_is_value(cells[place]) for place in places if place < len(cells))
+    numeric = any(_is_value(row[place]) for row in rows for place in places if place < len(row))
     return places if numeric or role is Role.NEIGHBOURS else []
 
 
-def _named(path: Path, names: list[str], rows: Iterable[_Row], places: list[int]) -> Iterator[Record]:
+def _named(
+    path: Path, names: list[str], rows: Iterable[_Row], places: list[int], role: Role
+) -> Iterator[Record]:
     taken = set(places)
     single = [(place, name) for place, name in enumerate(names) if name and place not in taken]
     needed = max((place + 1 for place, _ in single), default=0)
@@ -169,7 +178,8 @@ def _named(path: Path, names: list[str], rows: Iterable[_Row], places: list[int]
             raise fault(path, row, f"{cause} Complete the row, and quote cells that hold commas.", line)
         record: dict[str, Any] = {name: cells[place] or None for place, name in single}
         if places:
-            record[UNNAMED] = _trimmed([cells[place] for place in places if place < len(cells)])
+            values = [cells[place] if place < len(cells) else "" for place in places]
+            record[UNNAMED] = _trimmed(values) if role is Role.NEIGHBOURS else values
         yield line, sum(map(len, cells)), record
 
 
