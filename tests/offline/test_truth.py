@@ -128,3 +128,12 @@ def test_bad_input_is_one_line_and_leaves_every_file_as_it_was(folder):
     ]:
         assert (outcome.code, outcome.err.count("\n")) == (2, 1) and cause in outcome.err
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+def test_the_base_and_the_queries_each_pick_their_column(folder):
+    (folder / "both.csv").write_text('a,b\n"[0,0]","[3,4]"\n')
+    both = {"base": "both.csv", "queries": "both.csv", "k": 1}
+    assert "with --query-column" in truth("t.jsonl", "--column", "a", **both).err
+    assert "with --column" in truth("t.jsonl", "--query-column", "b", **both).err
+    truth("t.jsonl", "--column", "a", "--query-column", "b", **both)
+    assert json.loads((folder / "t.jsonl").read_text())["distances"] == [5]

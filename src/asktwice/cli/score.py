@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from asktwice.cli import options
-from asktwice.cli.truth import Column, IdColumn, RowNumbers
+from asktwice.cli.truth import Column, IdColumn, QueryColumn, RowNumbers
 from asktwice.model.errors import InputError
 from asktwice.model.metric import Metric
 
@@ -35,6 +35,7 @@ def score(
         str | None, typer.Option(metavar="M", help="The metric for --base, if the truth does not record it.")
     ] = None,
     column: Column = None,
+    query_column: QueryColumn = None,
     id_column: IdColumn = None,
     row_numbers: RowNumbers = False,
     as_json: options.Json = False,
@@ -47,10 +48,12 @@ def score(
 
     if (base is None) != (queries is None):
         raise InputError("--base and --queries go together. Give both, or neither.")
-    if base is None and (column or id_column):
-        raise InputError("--column and --id-column describe the base. Give --base and --queries too.")
+    if base is None and (column or query_column or id_column):
+        raise InputError("The column options describe --base and --queries. Give those too.")
     sources = (
-        None if base is None or queries is None else Sources(base, queries, column, id_column, row_numbers)
+        None
+        if base is None or queries is None
+        else Sources(base, queries, column, query_column, id_column, row_numbers)
     )
     with show_progress() as progress:
         result = score_files(

@@ -7,7 +7,12 @@ import typer
 from asktwice.cli import options
 from asktwice.model.metric import Metric
 
-Column = Annotated[str | None, typer.Option(metavar="NAME", help="The vector column, if there are several.")]
+Column = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The base's vector column, if it has several.")
+]
+QueryColumn = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The queries' vector column, likewise.")
+]
 IdColumn = Annotated[
     str | None, typer.Option(metavar="NAME", help="The base's id column, if it is not called id.")
 ]
@@ -36,6 +41,7 @@ def truth(
         str | None, typer.Option(metavar="FILE", help="Write the distances to this .fvecs or .npy too.")
     ] = None,
     column: Column = None,
+    query_column: QueryColumn = None,
     id_column: IdColumn = None,
     row_numbers: RowNumbers = False,
     as_json: options.Json = False,
@@ -46,7 +52,7 @@ def truth(
     from asktwice.offline.truth import write_truth
     from asktwice.report import data, terminal
 
-    sources = Sources(base, queries, column, id_column, row_numbers)
+    sources = Sources(base, queries, column, query_column, id_column, row_numbers)
     with show_progress() as progress:
         written = write_truth(sources, k, Metric.parse(metric), output, distances, progress)
     if as_json:

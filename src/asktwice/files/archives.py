@@ -96,7 +96,7 @@ def _pick(path: Path, role: Role, column: str | None, names: list[str]) -> str:
         return names[0]
     remedy = f"Name the array {role.value[0]!r}"
     if role in (Role.BASE, Role.QUERIES):
-        remedy += ", or pick one with --column"
+        remedy += f", or pick one with {role.option}"
     held = f"Its 2-D arrays are: {', '.join(map(repr, names))}" if names else "It has no 2-D array"
     raise InputError(f"{path} has no array named {column or role.value[0]!r}. {held}. {remedy}.")
 

@@ -21,7 +21,7 @@ def read_blocks(files: list[Path], column: str | None = None) -> Iterator[Block]
     rows, width, name = 0, None, None
     for chunk in read_chunks(files, Role.BASE, column):
         if not chunk.first:
-            name = vector_column(chunk, column)
+            name = vector_column(chunk, Role.BASE, column)
         if name is None:
             raise InputError(
                 f"{chunk.path} has no vectors in its columns ({', '.join(map(repr, chunk.columns))}). "

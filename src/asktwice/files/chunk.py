@@ -27,6 +27,11 @@ class Role(Enum):
     )
     DISTANCES = ("distances", "neighbor_distances", "scores", "similarities", "dists", "d")
 
+    @property
+    def option(self) -> str:
+        """The option that picks its column."""
+        return "--query-column" if self is Role.QUERIES else "--column"
+
 
 @dataclass(frozen=True)
 class Chunk:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from asktwice.files.cells import SparseRow, is_bits, is_vector, parse_vector
-from asktwice.files.chunk import Chunk
+from asktwice.files.chunk import Chunk, Role
 from asktwice.model.errors import InputError
 from asktwice.model.vectors import Vectors
 
@@ -25,7 +25,7 @@ def as_list(column: Any) -> list[Any]:
     return column if isinstance(column, list) else list(column.tolist())
 
 
-def vector_column(chunk: Chunk, column: str | None) -> str | None:
+def vector_column(chunk: Chunk, role: Role, column: str | None) -> str | None:
     if column in chunk.columns:
         return column
     if chunk.main:
@@ -44,7 +44,7 @@ def vector_column(chunk: Chunk, column: str | None) -> str | None:
         raise InputError(f"{chunk.path} has no column {column!r}. Use one of: {listed}.")
     if len(found) > 1:
         listed = ", ".join(map(repr, found))
-        raise InputError(f"{chunk.path} has several vector columns: {listed}. Pick one with --column.")
+        raise InputError(f"{chunk.path} has several vector columns: {listed}. Pick one with {role.option}.")
     return found[0] if found else None
 
 

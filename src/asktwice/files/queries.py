@@ -32,7 +32,7 @@ def read_queries(path: str, column: str | None = None) -> QueryTable:
     rows, name = 0, None
     for chunk in read_chunks(expand(path), Role.QUERIES, column):
         if not chunk.first:
-            name = vector_column(chunk, column)
+            name = vector_column(chunk, Role.QUERIES, column)
             if rows and bool(blocks) != (name is not None):
                 raise InputError(
                     f"Only some files of {path} have vectors, unlike {chunk.path}. Narrow the set."

@@ -60,19 +60,11 @@ class Scan:
 
 
 def _read(sources: Sources) -> tuple[Vectors, list[Key] | None, list[Finding]]:
-    """`column` is the base's, so the queries use it only if they have several to pick from."""
-    try:
-        table = read_queries(sources.queries)
-    except InputError:
-        if sources.column is None:
-            raise
-        table = read_queries(sources.queries, sources.column)
-    if sources.column in table.columns:
-        table = read_queries(sources.queries, sources.column)
+    table = read_queries(sources.queries, sources.query_column)
     if table.vectors is None:
         raise InputError(
             f"{sources.queries} has no vectors in its columns ({', '.join(map(repr, table.columns))}). "
-            "Write each as [1,2,3], or name their column with --column."
+            "Write each as [1,2,3], or name their column with --query-column."
         )
     name = named(table.columns, (*QUERY_COLUMNS[:2], "id", "_id"))
     keys = [to_key(cell) for cell in table.columns[name]] if name else []

@@ -8,5 +8,6 @@ class Sources:
     base: str
     queries: str
     column: str | None = None
+    query_column: str | None = None
     id_column: str | None = None
     row_numbers: bool = False  # ignore the base's id column
