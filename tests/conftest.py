@@ -1,7 +1,13 @@
+import os
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from asktwice.model.progress import Progress
+from asktwice.stores.postgres.installation import find_binaries
+from asktwice.stores.postgres.private import private_server
+from postgres_kit import scratch_database
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -16,3 +22,39 @@ def shared():
     if not folder.is_dir():
         pytest.skip("../shared is absent")
     return folder
+
+
+@pytest.fixture(scope="session")
+def binaries():
+    """ASKTWICE_TEST_POSTGRES picks a major version. Without it, tests get the demo's server."""
+    major = os.environ.get("ASKTWICE_TEST_POSTGRES")
+    return find_binaries(Progress(), int(major) if major else None)
+
+
+@pytest.fixture(scope="session")
+def server(binaries):
+    with private_server(binaries, {"autovacuum": "off", "max_parallel_maintenance_workers": "0"}) as running:
+        yield running
+
+
+@pytest.fixture
+def db(server):
+    """An empty database with pgvector, on a real server."""
+    with scratch_database(server) as database:
+        yield database
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "binaries" in item.fixturenames:
+            item.add_marker("postgres")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """In CI every engine is installed, so a skip would hide one. Only absent data sets may skip."""
+    report = yield
+    if report.skipped and os.environ.get("CI") and "../shared is absent" not in str(report.longrepr):
+        report.outcome = "failed"
+    return report

@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from asktwice.exact import Neighbours as Neighbours
     from asktwice.exact import exact_search as exact_search
+    from asktwice.files.query_log import QueryLog as QueryLog
     from asktwice.model.errors import InputError as InputError
 
 _HOMES = {
     "InputError": "asktwice.model.errors",
     "Neighbours": "asktwice.exact",
+    "QueryLog": "asktwice.files.query_log",
     "exact_search": "asktwice.exact",
 }
 

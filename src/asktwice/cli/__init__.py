@@ -3,11 +3,14 @@
 import os
 import signal
 import sys
+from contextlib import redirect_stderr
+from typing import Any, TextIO
 
 import typer
 
-from asktwice.cli import options
+from asktwice.cli import demo, indexes, options, recall, score, sql, truth
 from asktwice.model.errors import InputError, Refusal
+from asktwice.model.secrets import redact
 from asktwice.model.verdict import Verdict
 
 BAD_INPUT = 2
@@ -23,15 +26,34 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.callback()(options.version)
+for _command in (demo.demo, indexes.indexes, recall.recall, truth.truth, score.score):
+    app.command()(_command)
+app.add_typer(sql.app, name="sql")
+
+
+class _Redacting:
+    """A usage error quotes the argument that it could not place, which may be a connection string."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        return self._stream.write(redact(text) if isinstance(text, str) else text)
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "buffer":  # or the parser would write past us
+            raise AttributeError(name)
+        return getattr(self._stream, name)
 
 
 def main() -> None:
     # Unwind on SIGTERM as on Ctrl-C, so that queries are cancelled and temporary files removed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        app(prog_name="asktwice")
+        with redirect_stderr(_Redacting(sys.stderr)):
+            app(prog_name="asktwice")
     except InputError as error:
-        print(f"asktwice: {error}", file=sys.stderr)
+        print(redact(f"asktwice: {error}"), file=sys.stderr)
         sys.exit(BAD_INPUT)
     except Refusal as refusal:
         print(f"asktwice: refused. {refusal}", file=sys.stderr)

@@ -8,6 +8,13 @@ from rich import progress as bars
 from rich.console import Console
 
 from asktwice.model.progress import Progress
+from asktwice.report.terminal import say
+
+
+class _Plain(Progress):
+    def announce(self, message: str) -> None:
+        say(message)
+        sys.stdout.flush()
 
 
 class _Bar(Progress):
@@ -27,9 +34,10 @@ class _Bar(Progress):
 
 
 @contextmanager
-def show_progress() -> Iterator[Progress]:
+def show_progress(announce_on_stdout: bool = False) -> Iterator[Progress]:
+    """Without a terminal, a text report may still open with what is about to be read."""
     if not sys.stderr.isatty():
-        yield Progress()
+        yield _Plain() if announce_on_stdout else Progress()
         return
     with bars.Progress(
         bars.TextColumn("{task.description}", markup=False),

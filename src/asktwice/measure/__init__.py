@@ -1,0 +1,1 @@
+"""Draw queries, ask a store, ask the reference, score, explain."""

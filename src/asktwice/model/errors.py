@@ -19,3 +19,7 @@ class Refusal(Exception):
 
     def __str__(self) -> str:
         return f"{self.finding.message} {self.finding.remedy}"
+
+
+class PassingRefusal(Refusal):
+    """A refusal whose cause may be gone on a second try."""

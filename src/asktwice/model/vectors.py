@@ -24,6 +24,8 @@ class Block:
     vectors: Vectors
     # Where queries belong to groups, a row is eligible only for the queries of its own group.
     groups: Ids | None = None
+    # The same rows as the index holds them, where that is a quantised or shortened copy.
+    reduced: Vectors | None = None
 
 
 @dataclass(frozen=True)

@@ -52,9 +52,7 @@ def paragraph(text: str, indent: str = "  ", bullet: str = "") -> None:
 def table(header: Sequence[str], rows: Iterable[Sequence[str]], indent: str = "") -> None:
     """Aligned columns that are never cut short. A cell that is a Verdict gets its colour."""
     lines = [[Text(title, style="bold") for title in header]]
-    lines += [
-        [Text(_printable(cell).replace("\n", " "), style=_colour(cell)) for cell in row] for row in rows
-    ]
+    lines += [[Text(_printable(cell).replace("\n", " "), style=_colour(cell)) for cell in row] for row in rows]
     widths = [max(cell_len(cell.plain) for cell in column) for column in zip(*lines, strict=True)]
     for line in lines:
         gaps = (" " * (width - cell_len(cell.plain) + 2) for cell, width in zip(line, widths, strict=True))
@@ -64,7 +62,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], indent: str = ""
 def span(interval: Interval | None) -> str:
     if interval is None:
         return "-"
-    return f"{figure(interval.value)} [{figure(interval.low)}, {figure(interval.high)}]"
+    return f"{figure(interval.value)} [{figure(interval.low)}, {interval.high:.3f}]"
 
 
 def figure(value: float) -> str:
@@ -80,7 +78,7 @@ def print_summary(results: Sequence[Result], subject: str = "index") -> None:
                 result.index,
                 f"{result.queries:,} {result.query_source}" if result.queries else result.query_source,
                 str(result.k),
-                span(result.score and result.score.judged_recall),
+                span(result.score.judged_recall if result.score else None),
                 f"{result.score.distribution.share_below_half:.1%}" if result.score else "-",
                 result.verdict,
             )

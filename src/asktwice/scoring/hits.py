@@ -94,7 +94,7 @@ def count_hits(returned: Ranked, truth: Ranked, tolerance: Floats | float = 0.0)
         nearer = np.count_nonzero(got < edge - tau, axis=1)
         tied = np.count_nonzero((got >= edge - tau) & (got <= edge + tau), axis=1)
         places_for_ties = np.count_nonzero(wanted >= edge - tau, axis=1)
-        return np.minimum(nearer + np.minimum(tied, places_for_ties), exists.sum(axis=1)).astype(np.int64)
+        return np.asarray(np.minimum(nearer + np.minimum(tied, places_for_ties), exists.sum(axis=1)), np.int64)
 
     hits = hits_within(np.broadcast_to(tolerance, len(edge))[:, None])
     available = exists.sum(axis=1)

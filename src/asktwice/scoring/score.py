@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from asktwice.model.errors import Refusal
 from asktwice.model.vectors import Ids
@@ -140,8 +141,8 @@ def _too_few(hits: Hits, judged: Interval, at_least: float) -> Finding:
     return Finding("too-few-queries", message, remedy)
 
 
-def _share(count: int, hits: Hits) -> str:
-    return f"{count:,} of {len(hits):,} queries"
+def _share(affected: ArrayLike) -> str:
+    return f"{np.count_nonzero(affected):,} of {np.size(affected):,} queries"
 
 
 def _short_results(hits: Hits, score: Score) -> Finding | None:
@@ -150,7 +151,7 @@ def _short_results(hits: Hits, score: Score) -> Finding | None:
         return None
     return Finding(
         "short-results",
-        f"{_share(int(short.sum()), hits)} got fewer rows than exist for them "
+        f"{_share(short)} got fewer rows than exist for them "
         f"({hits.returned[short].mean():.1f} of {hits.available[short].mean():.1f} on average). "
         "Each missing row counts as a miss.",
         "Widen the search, so that enough candidates are left after filtering.",
@@ -160,7 +161,7 @@ def _short_results(hits: Hits, score: Score) -> Finding | None:
 def _repeated_ids(hits: Hits, score: Score) -> Finding | None:
     if not hits.repeated.any():
         return None
-    message = f"{_share(np.count_nonzero(hits.repeated), hits)} got the same row twice. It counts once."
+    message = f"{_share(hits.repeated)} got the same row twice. It counts once."
     return Finding("repeated-ids", message, "Look for a join or a merge that multiplies rows.")
 
 
@@ -169,7 +170,7 @@ def _unknown_ids(hits: Hits, score: Score) -> Finding | None:
         return None
     return Finding(
         "unknown-ids",
-        f"{_share(np.count_nonzero(hits.unknown), hits)} got a row that is unknown, has no distance "
+        f"{_share(hits.unknown)} got a row that is unknown, has no distance "
         "or fails the filter. Each counts as a miss.",
         "Check that the search and the truth cover the same rows, under the same ids.",
     )
@@ -181,7 +182,7 @@ def _low_ceiling(hits: Hits, score: Score) -> Finding | None:
     empty = len(hits) - score.judged_queries
     return Finding(
         "low-ceiling",
-        f"{_share(np.count_nonzero(hits.available < hits.k), hits)} have fewer than {hits.k} true "
+        f"{_share(hits.available < hits.k)} have fewer than {hits.k} true "
         f"neighbours ({empty:,} have none), so a perfect search would read a strict recall of "
         f"{score.ceiling:.3f}. This one reads {score.recall.value:.3f}.",
         "Go by the judged recall, which counts only the neighbours that exist.",
@@ -192,8 +193,8 @@ def _ruined_queries(hits: Hits, score: Score) -> Finding | None:
     """Only worth saying when the mean hides it."""
     if not score.distribution.share_below_half or score.judged_recall.value < 0.8:
         return None
-    ruined = np.count_nonzero(hits.judged < RUINED_BELOW)
-    return Finding("ruined-queries", f"{_share(ruined, hits)} found under half of their neighbours.")
+    ruined = hits.judged < RUINED_BELOW
+    return Finding("ruined-queries", f"{_share(ruined)} found under half of their neighbours.")
 
 
 _NOTICES: Sequence[Callable[[Hits, Score], Finding | None]] = (

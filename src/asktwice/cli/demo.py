@@ -1,0 +1,79 @@
+from typing import TYPE_CHECKING
+
+import typer
+
+from asktwice.cli.options import Json, Seed
+
+if TYPE_CHECKING:
+    from asktwice.stores.postgres.demo import Glance
+
+_K = 10
+_CONTRACT = 0.9
+
+
+def demo(seed: Seed = 7, json: Json = False) -> None:
+    """Start a private Postgres, and catch an index that answers well and wrongly."""
+    from asktwice.cli.progress import show_progress
+    from asktwice.measure.recall import measure_recall
+    from asktwice.measure.request import Request
+    from asktwice.model.verdict import Verdict
+    from asktwice.report.data import to_json
+    from asktwice.report.recall import print_details
+    from asktwice.report.terminal import paragraph, print_summary, say
+    from asktwice.stores import open_store
+    from asktwice.stores.postgres import demo as data
+    from asktwice.stores.postgres.installation import find_binaries
+    from asktwice.stores.postgres.private import private_server
+
+    request = Request(
+        seed=seed or 0,
+        k=_K,
+        indexes=(data.HEALTHY, data.BROKEN),
+        queries_sql=data.QUERIES_SQL,
+        at_least=_CONTRACT,
+    )
+    with show_progress() as progress, private_server(find_binaries(progress)) as server:
+        progress.start("Loading and indexing")
+        data.load(server.target(), request.seed)
+        healthy, broken = measure_recall(open_store(server.target()), request, progress)
+        glance = data.glance(server.target(), _K)
+    if json:
+        print(to_json([healthy, broken]))
+    else:
+        paragraph(
+            f"A private Postgres holds the same {data.ROWS:,} clustered vectors twice. One copy has an hnsw index. "
+            "The other has an ivfflat index that was created before its rows were loaded. Ask that one:",
+            indent="",
+        )
+        _print_glance(glance)
+        say(f"Now `asktwice recall --at-least {_CONTRACT}` asks twice: each index, and an exact scan.")
+        say()
+        print_summary([healthy, broken])
+        print_details([broken])
+        say(f"\nSeed {request.seed}. The server is gone. Try your own: asktwice recall postgresql://user@host/db")
+    if (healthy.verdict, broken.verdict) != (Verdict.OK, Verdict.CRITICAL):
+        raise typer.Exit(Verdict.INCONCLUSIVE.exit_code)
+
+
+def _print_glance(glance: "Glance") -> None:
+    from asktwice.report.terminal import say, table
+
+    ids, distances = zip(*glance.returned, strict=True)
+    true = {row for row, _ in glance.true}
+    say()
+    table(
+        ("rank", "the index says", "distance", "a scan says", "distance", ""),
+        (
+            (str(rank), str(row), f"{away:.3f}", str(best), f"{near:.3f}", "" if best in ids else "missed")
+            for rank, ((row, away), (best, near)) in enumerate(zip(glance.returned, glance.true, strict=False), 1)
+        ),
+        indent="  ",
+    )
+    checks = {
+        f"{_K} results": len(ids) == _K,
+        "sorted": list(distances) == sorted(distances),
+        "distinct": len(set(ids)) == len(ids),
+    }
+    passed = ", ".join(f"{check}: {'yes' if holds else 'no'}" for check, holds in checks.items())
+    say(f"\n  {passed}. True neighbours among them: {len(true & set(ids))} of {_K}.")
+    say()

@@ -1,0 +1,91 @@
+"""The oracle as a reference: one scan of the store answers every query."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+
+from asktwice.exact import Oracle, row_norms
+from asktwice.model.metric import Metric
+from asktwice.model.progress import Progress
+from asktwice.model.vectors import NO_ROW, Block, Ids, Ranked, Truth, Vectors
+from asktwice.stores.given import is_sparse
+from asktwice.stores.protocol import Census, Query, Session, Value
+
+
+def stack(values: Sequence[Value]) -> Vectors:
+    if is_sparse(values[0]):
+        from scipy.sparse import vstack
+
+        return vstack(values, format="csr")
+    return np.packbits(np.stack(values), axis=1) if values[0].dtype == bool else np.stack(values)
+
+
+def groups_of(queries: Iterable[Query]) -> list[str]:
+    return list(dict.fromkeys(query.group for query in queries if query.group is not None))
+
+
+class OracleReference:
+    name = "oracle"
+    scans_for_each_query = False
+
+    def __init__(self, session: Session, metric: Metric) -> None:
+        self._session, self._metric = session, metric
+        self._census = Census(0)
+
+    def nearest(self, queries: Sequence[Query], depth: int, progress: Progress) -> tuple[Ranked, ...]:
+        progress.start("Scanning for the true neighbours", self._session.expected_rows())
+        groups = groups_of(queries)
+        blocks = self._counted(self._session.scan(groups), groups, progress)
+        return tuple(truth.nearest for truth in self._fold(queries, depth, None, blocks))
+
+    def distances(self, queries: Sequence[Query], ids: Ids) -> tuple[Ranked, ...]:
+        blocks = self._session.fetch(np.unique(ids[ids != NO_ROW]), groups_of(queries))
+        return tuple(truth.returned for truth in self._fold(queries, 1, ids, blocks))
+
+    def census(self, groups: Sequence[str]) -> Census:
+        return self._census
+
+    def _fold(self, queries: Sequence[Query], depth: int, returned: Ids | None, blocks: Iterable[Block]) -> list[Truth]:
+        codes = {group: code for code, group in enumerate(groups_of(queries))}
+        groups = np.array([codes[str(query.group)] for query in queries], np.int64) if codes else None
+        values = [query.value for query in queries]
+        spaces = [(values, self._metric)]
+        if reduced := self._session.reduced:
+            spaces.append((reduced.reduce(values), reduced.metric))
+        oracles = [Oracle(stack(asked), depth, metric, returned=returned, groups=groups) for asked, metric in spaces]
+
+        def add(block: Block) -> None:
+            for oracle, vectors in zip(oracles, (block.vectors, block.reduced), strict=False):
+                oracle.add(replace(block, vectors=vectors, reduced=None))
+
+        # The store reads the next block while the oracle works on this one, and no further ahead.
+        with ThreadPoolExecutor(1) as worker:
+            working: Future[None] | None = None
+            for block in blocks:
+                if working:
+                    working.result()
+                working = worker.submit(add, block)
+            if working:
+                working.result()
+        return [oracle.finish() for oracle in oracles]
+
+    def _counted(self, blocks: Iterable[Block], groups: Sequence[str], progress: Progress) -> Iterator[Block]:
+        rows = zeros = 0
+        sizes: Counter[int] = Counter()
+        for block in blocks:
+            rows += len(block.ids)
+            if block.groups is not None:
+                sizes.update(block.groups.tolist())
+            if self._metric is Metric.COSINE:
+                zeros += _count_zero_rows(block.vectors)
+            progress.advance(len(block.ids))
+            yield block
+        self._census = Census(rows, {group: sizes[code] for code, group in enumerate(groups)}, zeros)
+
+
+def _count_zero_rows(vectors: Vectors) -> int:
+    suspects = vectors if is_sparse(vectors) else vectors[vectors[:, 0] == 0]
+    return int(np.count_nonzero(row_norms(suspects) == 0)) if suspects.shape[0] else 0

@@ -1,0 +1,52 @@
+"""What the user asked to have measured."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import TYPE_CHECKING
+
+from asktwice.model.errors import InputError
+from asktwice.stores.protocol import Scope
+
+if TYPE_CHECKING:
+    from asktwice.files import QueryTable
+
+DEFAULT_SAMPLE = 1000
+MOST_GIVEN = 10_000
+DEFAULT_MAX_SCAN = 10 << 30
+
+
+class Source(StrEnum):
+    GIVEN = "given"
+    ROWS = "rows"
+    DISPLACED = "displaced"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    seed: int
+    indexes: tuple[str, ...] = ()
+    k: int = 10
+    sample: int | None = None  # None leaves the size to us
+    queries: "QueryTable | None" = None
+    queries_sql: str | None = None
+    source: Source | None = None
+    at_least: float | None = None
+    scope: Scope = field(default_factory=Scope)
+    max_scan: int = DEFAULT_MAX_SCAN
+    dry_run: bool = False
+
+    def __post_init__(self) -> None:
+        if sum(choice is not None for choice in (self.queries, self.queries_sql, self.source)) > 1:
+            raise InputError("--queries, --queries-sql and --source each say where queries come from. Give one.")
+        if self.queries is not None and not len(self.queries):
+            raise InputError("--queries: the file holds no query. Give one with a query on each row.")
+        if self.scope.statement is None and (self.scope.truth_statement is not None or self.scope.key):
+            raise InputError("--truth-statement and --key describe a statement. Give it with --statement.")
+        if self.scope.truth_statement is not None and self.scope.server_truth:
+            raise InputError("--truth-statement and --truth each say where the truth comes from. Give one.")
+
+    @property
+    def sources(self) -> tuple[Source, ...]:
+        if self.queries is not None or self.queries_sql is not None:
+            return (Source.GIVEN,)
+        return (self.source,) if self.source else (Source.ROWS, Source.DISPLACED)

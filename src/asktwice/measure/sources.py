@@ -1,0 +1,155 @@
+"""Where queries come from: the user, the stored rows, or displaced rows."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from asktwice.measure.request import MOST_GIVEN, Request, Source
+from asktwice.model.errors import InputError, Refusal
+from asktwice.model.metric import Metric
+from asktwice.model.verdict import Finding
+from asktwice.stores.given import as_text, is_sparse
+from asktwice.stores.protocol import Query, Row, Session, Value
+
+# Give up looking for rows with a direction after drawing this many times the number wanted.
+_MOST_OVERDRAW = 16
+
+
+@dataclass(frozen=True)
+class Sample:
+    source: Source
+    queries: Sequence[Query]
+    findings: tuple[Finding, ...] = ()
+
+
+def draw_samples(session: Session, request: Request, count: int, seed: int) -> list[Sample | tuple[Source, Refusal]]:
+    """For each source, up to `count` queries in random order, or why there can be none."""
+    random = np.random.default_rng(seed)
+    if request.sources == (Source.GIVEN,):
+        return [_given(session, request, seed, random)]
+    example = session.example()
+    addable = isinstance(example, np.ndarray) and example.dtype != bool
+    displacing = addable and Source.DISPLACED in request.sources
+    rows = _draw_rows(session, count * (3 if displacing and request.scope.per is None else 1), seed)
+    displaced = _displace(session, rows, count, random) if displacing else []
+    why = "There are too few rows to displace one" if addable else "Values of this type cannot be displaced"
+    samples: list[Sample | tuple[Source, Refusal]] = []
+    if Source.ROWS in request.sources:
+        message = f"{why}, so there is only the best case: stored rows are easier than real queries."
+        alone = [Finding("rows-only", message, "Give real queries with --queries.")]
+        queries = [Query(row.name, row.value, (row,), row.group, row.parameters) for row in rows[:count]]
+        samples.append(Sample(Source.ROWS, queries, () if displaced or request.source else tuple(alone)))
+    if displaced:
+        samples.append(Sample(Source.DISPLACED, displaced))
+    elif request.source is Source.DISPLACED:
+        remedy = "Use --source rows, or give real queries with --queries."
+        samples.append((Source.DISPLACED, Refusal("cannot-displace", f"{why}.", remedy)))
+    return samples
+
+
+def _has_distance(value: Value, metric: Metric | None) -> bool:
+    return metric is not Metric.COSINE or bool((value.data if is_sparse(value) else value).any())
+
+
+def _draw_rows(session: Session, count: int, seed: int) -> list[Row]:
+    asked = count
+    while True:
+        drawn = session.draw(asked, seed)
+        rows = [row for row in drawn if _has_distance(row.value, session.metric)]
+        if len(rows) >= count or len(drawn) < asked or asked >= _MOST_OVERDRAW * count:
+            break
+        asked *= 2
+    if not rows:
+        message = "Every row drawn is a zero vector, which has no cosine distance."
+        raise Refusal("no-rows", message, "Fill in the embeddings, or set the missing ones to NULL.")
+    return _with_one_spelling(session, rows[:count])
+
+
+def _with_one_spelling(session: Session, rows: list[Row]) -> list[Row]:
+    if rows[0].group is None:
+        return rows
+    spellings = session.spell_groups([str(row.group) for row in rows])
+    return [replace(row, group=group) for row, group in zip(rows, spellings, strict=True)]
+
+
+def _displace(session: Session, rows: list[Row], count: int, random: np.random.Generator) -> list[Query]:
+    """a + (b - c)/√2: as far from a as rows are from their mean, in a direction that the data takes."""
+    if len(rows) >= 3 * count and rows[0].group is None:
+        triples = list(zip(rows[:count], rows[count : 2 * count], rows[2 * count :], strict=False))
+    else:
+        starts, others = rows[:count], rows
+        if rows[0].group is not None:
+            wanted = {str(group): 2 * n + 1 for group, n in Counter(row.group for row in starts).items()}
+            drawn = session.draw_within(wanted, int(random.integers(2**63)))
+            others = [row for row in drawn if _has_distance(row.value, session.metric)]
+            spelt = _with_one_spelling(session, starts + others)
+            others = spelt[len(starts) :]
+        pools = defaultdict(list)
+        for row in others:
+            pools[row.group].append(row)
+        triples = []
+        for a in starts:
+            pool = pools[a.group]
+            picks = (pool[at] for at in random.choice(len(pool), min(3, len(pool)), replace=False))
+            if len(pair := [row for row in picks if row.id != a.id][:2]) == 2:
+                triples.append((a, pair[0], pair[1]))
+    queries = (
+        Query(f"displaced {a.name}", _displaced(a.value, b.value, c.value), (a, b), a.group, a.parameters)
+        for a, b, c in triples
+        if a.value.shape == b.value.shape == c.value.shape
+    )
+    return [query for query in queries if _has_distance(query.value, session.metric)]
+
+
+def _displaced(a: Value, b: Value, c: Value) -> Value:
+    largest = float(np.finfo(a.dtype).max)
+    return np.clip(a + (b.astype(np.float64) - c) / math.sqrt(2), -largest, largest).astype(a.dtype)
+
+
+def _given(session: Session, request: Request, seed: int, random: np.random.Generator) -> Sample:
+    most = request.sample or MOST_GIVEN
+    findings = []
+    if request.queries is not None:
+        queries = session.admit(request.queries)
+        findings += [Finding("queries-left-out", note) for note in request.queries.notes]
+    else:
+        queries = session.select_queries(request.queries_sql or "", most, seed)
+    usable = [query for query in queries if _has_distance(query.value, session.metric)]
+    if not usable:
+        raise InputError("Every query is a zero vector, which has no cosine distance. Give real embeddings.")
+    if len(usable) < len(queries):
+        message = f"{len(queries) - len(usable):,} queries are zero vectors, which have no cosine distance."
+        findings.append(Finding("queries-left-out", message))
+    queries = [usable[at] for at in random.permutation(len(usable))[:most]]
+    if request.scope.per is not None:
+        queries, of_groups = _grouped(session, queries, request.scope.per, seed)
+        findings += of_groups
+    return Sample(Source.GIVEN, queries, tuple(findings))
+
+
+def _grouped(session: Session, queries: list[Query], per: str, seed: int) -> tuple[list[Query], list[Finding]]:
+    column = next((name for name in queries[0].parameters if name.lower() == per.strip('"').lower()), None)
+    findings = []
+    if column is None:
+        rows = session.draw(len(queries), seed)
+        groups = [rows[at % len(rows)].group for at in range(len(queries))]
+        findings.append(
+            Finding(
+                "groups-assigned",
+                f"The queries have no column {per}, so each took the value of a random row. "
+                "Real queries may lie nearer their own group's rows, and fare better.",
+                f"Add a column {per} to the queries.",
+            )
+        )
+    else:
+        groups = [as_text(query.parameters[column]) for query in queries]
+    paired = [(query, group) for query, group in zip(queries, groups, strict=True) if group is not None]
+    if not paired:
+        raise InputError(f"--per: the queries' column {per} is empty. Fill it in, or leave it out.")
+    if len(paired) < len(queries):
+        findings.append(Finding("queries-left-out", f"{len(queries) - len(paired):,} queries have no {per}."))
+    spellings = session.spell_groups([group for _, group in paired])
+    return [replace(query, group=group) for (query, _), group in zip(paired, spellings, strict=True)], findings

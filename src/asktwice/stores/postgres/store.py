@@ -1,0 +1,129 @@
+"""A Postgres database: which indexes it has, and a session on one of them."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import psycopg
+
+from asktwice.model.errors import InputError, Refusal
+from asktwice.stores.postgres.catalog import (
+    Ordering,
+    index_gone,
+    list_orderings,
+    read_catalog,
+    read_definition,
+    unquote_name,
+)
+from asktwice.stores.postgres.failures import blame
+from asktwice.stores.postgres.session import PostgresSession
+from asktwice.stores.postgres.target import parse_target
+from asktwice.stores.postgres.transaction import Transaction, snapshot
+from asktwice.stores.protocol import Index, Scope, Store
+
+_NAME_PART = re.compile(r'"(?:[^"]|"")*"|[^.]+')
+_LISTING_LOCK_TIMEOUT = "200ms"
+
+
+class PostgresStore(Store):
+    def __init__(self, target: str) -> None:
+        self._keywords = parse_target(target)
+
+    def indexes(self) -> list[Index]:
+        with snapshot(self._keywords) as transaction:
+            return [_describe(transaction, index) for index in _top_level(list_orderings(transaction))]
+
+    def choose(self, names: Sequence[str], scope: Scope) -> list[Index]:
+        with snapshot(self._keywords) as transaction:
+            orderings = list_orderings(transaction)
+            chosen = [index for name in names for index in _named(name, orderings)] or _top_level(orderings)
+            if scope.statement is not None and not names:
+                chosen = _read_by(scope.statement, chosen)
+            if scope.operator and chosen:
+                offered = ", ".join(sorted({index.operator for index in chosen}))
+                chosen = [index for index in chosen if index.operator == scope.operator]
+                if not chosen:
+                    raise InputError(f"--operator: no such index orders by {scope.operator}. Use one of: {offered}")
+            usual: dict[tuple[int, int], Ordering] = {}
+            for index in chosen:
+                usual.setdefault((index.oid, index.position), index)
+            return [_describe(transaction, index) for index in usual.values()]
+
+    @contextmanager
+    def session(self, index: Index, scope: Scope) -> Iterator[PostgresSession]:
+        with snapshot(self._keywords) as transaction:
+            if "lock_timeout" in scope.settings:  # the catalog is read before the other settings apply
+                with blame("--set", "Give a value that it takes."):
+                    transaction.set({"lock_timeout": scope.settings["lock_timeout"]})
+            orderings = list_orderings(transaction)
+            wanted = (index.index, index.position, index.operator)
+            ordering = next((o for o in orderings if (o.name, o.position, o.operator) == wanted), None)
+            if ordering is None:
+                raise index_gone(index.index)
+            if not ordering.valid:
+                raise _invalid(ordering)
+            yield PostgresSession(transaction, read_catalog(transaction, ordering, orderings), scope)
+
+
+def _invalid(index: Ordering) -> Refusal:
+    if index.partitioned:
+        cause, remedy = "a partition lacks its part", "Build and attach the index on every partition."
+    else:
+        cause = "its build failed or is still running"
+        remedy = f"Wait for the build, or rebuild it:\nREINDEX INDEX CONCURRENTLY {index.name};"
+    return Refusal("invalid-index", f"The index is invalid, so no query uses it: {cause}.", remedy)
+
+
+def _top_level(orderings: Sequence[Ordering]) -> list[Ordering]:
+    """A partitioned index stands for its partitions."""
+    return [index for index in orderings if not index.is_partition]
+
+
+def _describe(transaction: Transaction, index: Ordering) -> Index:
+    column, predicate = index.column_name, None
+    if column is None or index.partial:
+        try:
+            with transaction.scoped({"lock_timeout": _LISTING_LOCK_TIMEOUT}):
+                definition = read_definition(transaction, index)
+            column, predicate = column or definition.key, definition.predicate
+        except psycopg.errors.LockNotAvailable:  # one locked table must not hide the others
+            column, predicate = column or "(locked)", "(locked)" if index.partial else None
+    return Index(
+        index=index.name,
+        table=index.table_name,
+        access_method=index.access_method,
+        operator=index.operator,
+        column=column,
+        position=index.position,
+        metric=index.metric,
+        predicate=predicate,
+        valid=index.valid,
+    )
+
+
+def _named(name: str, orderings: Sequence[Ordering]) -> list[Ordering]:
+    """By the name as it is stored, or as SQL would read it; with its schema or without."""
+    parts = [unquote_name(part) for part in _NAME_PART.findall(name)]
+    found = [o for o in orderings if name in (o.name, o.bare_name, f"{o.schema}.{o.bare_name}")]
+    found = found or [o for o in orderings if parts in ([o.bare_name], [o.schema, o.bare_name])]
+    distinct = sorted({index.name for index in found})
+    if len(distinct) > 1:
+        raise InputError(f"--index: {name} could be {' or '.join(distinct)}. Give its schema too.")
+    if not found:
+        known = list(dict.fromkeys(index.name for index in _top_level(orderings)))
+        listed = f"There is {', '.join(known[:8])}" if known else "This database has none"
+        raise InputError(f"--index: no index named {name} orders by a distance. {listed}; see `asktwice indexes`.")
+    return found
+
+
+def _read_by(statement: str, orderings: Sequence[Ordering]) -> list[Ordering]:
+    """The indexes of the tables that a statement names. A function or a view names none."""
+
+    def is_named(index: Ordering) -> bool:
+        table = unquote_name(_NAME_PART.findall(index.table_name)[-1])
+        return bool(re.search(rf"(?<!\w){re.escape(table)}(?!\w)", statement, re.IGNORECASE))
+
+    named = [index for index in orderings if is_named(index)]
+    if not named and len({index.table_oid for index in orderings}) > 1:
+        raise InputError("--statement: it names no indexed table. Say which index it searches, with --index.")
+    return named or list(orderings)

@@ -1,0 +1,188 @@
+"""The rows that a search may return: drawn, scanned and looked up, never through the index."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+
+from asktwice.model.vectors import Block
+from asktwice.stores.postgres.blocks import BlockDecoder
+from asktwice.stores.postgres.catalog import Catalog, Column, Relation, quote_text
+from asktwice.stores.postgres.plans import clear_of_ordering_indexes, table_scans
+from asktwice.stores.postgres.rowids import RowIds, ctid_of
+from asktwice.stores.postgres.space import Spaces
+from asktwice.stores.postgres.sqltext import self_contained
+from asktwice.stores.postgres.transaction import Transaction, cells, decoded
+from asktwice.stores.protocol import Census, Cost, Query, Row, Scope, Value
+
+_BLOCK_BYTES = 8 << 20
+_IDS_A_STATEMENT = 4000
+
+
+class Table:
+    def __init__(self, transaction: Transaction, catalog: Catalog, spaces: Spaces, scope: Scope) -> None:
+        self.transaction, self.catalog, self.spaces = transaction, catalog, spaces
+        self.ids = RowIds()
+        index = catalog.index
+        # An index on a parent does not cover its inheritance children. A user's statement reads them.
+        self.whole_family = index.partitioned or scope.statement is not None
+        self.sql = index.table_name if self.whole_family else f"ONLY {index.table_name}"
+        self.per = catalog.column(scope.per, "--per") if scope.per else None
+        where = None if scope.where is None else self_contained(scope.where, "--where")
+        self.filters = [f"({part})" for part in (catalog.definition.predicate, where) if part]
+        self.with_vector = f"{spaces.judged.value} IS NOT NULL"
+        key = catalog.keys[0] if catalog.keys else ()
+        self.key = [catalog.column(name, "--key") for name in key]
+        self.carried: Sequence[Column] = ()  # the columns that a drawn row hands to a statement
+
+    def source(self, *conditions: str) -> str:
+        """FROM and WHERE for the rows in scope."""
+        grouped = [f"{self.per.sql} IS NOT NULL"] if self.per else []
+        return f"FROM {self.sql} WHERE {' AND '.join([self.with_vector, *self.filters, *grouped, *conditions])}"
+
+    def in_group(self, parameter: str) -> str:
+        assert self.per is not None
+        return f"{self.per.sql}::{self.per.type} = {parameter}::{self.per.type}"
+
+    def bind(self, query: Query) -> list[str | None]:
+        """$1 is the query, and $2 its group."""
+        return [self.spaces.judged.codec.text(query.value), *([query.group] if self.per else [])]
+
+    def _with_groups(self, columns: str, groups: Sequence[str], *conditions: str) -> str:
+        """FROM for rows `r` with their position `g.n` in `groups`. The server decides what is equal."""
+        if self.per is None or not groups:
+            return f"FROM (SELECT {columns} {self.source(*conditions)}) AS r, (SELECT 1::int8 AS n) AS g"
+        listed = ", ".join(map(quote_text, groups))
+        return (
+            f"FROM (SELECT {columns}, {self.per.sql}::{self.per.type} AS grp {self.source(*conditions)}) AS r "
+            f"JOIN unnest(ARRAY[{listed}]) WITH ORDINALITY AS g(v, n) ON r.grp = g.v::{self.per.type}"
+        )
+
+    def _select_blocks(self, groups: Sequence[str], *conditions: str) -> tuple[str, BlockDecoder]:
+        spaces = [self.spaces.judged, self.spaces.indexed][: 2 if self.spaces.source else 1]
+        inner = ", ".join(f"{space.value} AS v{number}" for number, space in enumerate(spaces))
+        outer = ", ".join(f"r.v{number}" for number in range(len(spaces)))
+        rows = self._with_groups(f"tableoid AS rel, ctid AS tid, {inner}", groups, *conditions)
+        decoder = BlockDecoder(self.ids, [space.codec for space in spaces], bool(groups))
+        return f"SELECT r.rel, r.tid, g.n - 1, {outer} {rows}", decoder
+
+    def _read(self, statement: str, *parameters: object) -> list[tuple[bytes, ...]]:
+        with clear_of_ordering_indexes(self.transaction, self.catalog, statement, parameters):
+            return cells(self.transaction.raw(statement, *parameters))
+
+    def cost(self) -> tuple[Cost, int]:
+        """Bytes to read and rows to expect, from the plan of the scan."""
+        relations = {(relation.schema, relation.name): relation for relation in self.catalog.relations}
+        heap = toast = rows = 0.0
+        with (
+            self.transaction.scoped({"max_parallel_workers_per_gather": "0"}),
+            clear_of_ordering_indexes(self.transaction, self.catalog, f"SELECT {self.source()}") as plan,
+        ):
+            for scan in table_scans(plan, self.catalog, subplans=False):
+                relation = relations[scan["Schema"], scan["Relation Name"]]
+                share = _share(scan["Plan Rows"], relation) if self.filters else 1.0
+                heap += relation.heap_bytes * (1.0 if scan["Node Type"] == "Seq Scan" else share)
+                toast += relation.toast_bytes * share
+                rows += scan["Plan Rows"]
+        return Cost(scan=int(heap + toast), draw=int(heap)), int(rows)
+
+    def example(self) -> Value | None:
+        judged = self.spaces.judged
+        found = self._read(f"SELECT {judged.value}{judged.codec.cast} {self.source()} LIMIT 1")
+        return judged.codec.values(found[0])[0] if found else None
+
+    def scan(self, groups: Sequence[str]) -> Iterator[Block]:
+        statement, decoder = self._select_blocks(groups)
+        with clear_of_ordering_indexes(self.transaction, self.catalog, statement):
+            yield from decoder.from_copy(self.transaction.copy_out(statement, _BLOCK_BYTES))
+
+    def fetch(self, ids: Sequence[int], groups: Sequence[str]) -> Iterator[Block]:
+        for condition in self._picking(ids):
+            statement, decoder = self._select_blocks(groups, condition)
+            if found := self._read(statement):
+                yield decoder.from_fields(found)
+
+    def _picking(self, ids: Sequence[int]) -> Iterator[str]:
+        rest = iter(sorted(set(ids)))
+        while some := list(islice(rest, _IDS_A_STATEMENT)):
+            yield self.ids.condition(some)
+
+    def census(self, groups: Sequence[str]) -> Census:
+        counted = self._read(f"SELECT g.n - 1, count(*) {self._with_groups('1', groups)} GROUP BY 1")
+        counts = {int.from_bytes(group): int.from_bytes(count) for group, count in counted}
+        return Census(sum(counts.values()), {group: counts.get(at, 0) for at, group in enumerate(groups)})
+
+    def _shuffled(self, seed: int) -> str:
+        """A hash of each row's place: uniform by row, repeatable, and with no vector read."""
+        salt = " # tableoid::int8" if len(self.catalog.relations) > 1 else ""
+        return f"pg_catalog.hashtidextended(ctid, {seed}::int8{salt})"
+
+    def draw(self, count: int, seed: int) -> list[Row]:
+        places = self._read(f"SELECT tableoid, ctid {self.source()} ORDER BY {self._shuffled(seed)} LIMIT {count}")
+        return self.rows([self.ids.from_binary(*place) for place in places])
+
+    def draw_within(self, counts: Mapping[str, int], seed: int) -> list[Row]:
+        rows = self._with_groups(f"tableoid AS rel, ctid AS tid, {self._shuffled(seed)} AS lot", list(counts))
+        places = self._read(
+            "SELECT rel, tid FROM (SELECT r.rel, r.tid, r.lot, g.n, "
+            f"row_number() OVER (PARTITION BY g.n ORDER BY r.lot) AS place {rows}) AS drawn "
+            "WHERE place <= ($1::int[])[n] ORDER BY lot",
+            list(counts.values()),
+        )
+        return self.rows([self.ids.from_binary(*place) for place in places])
+
+    def rows(self, ids: Sequence[int]) -> list[Row]:
+        judged = self.spaces.judged
+        extras = [*self.key, *([self.per] if self.per else []), *self.carried]
+        columns = ", ".join([f"{judged.value}{judged.codec.cast}", *(f"{c.sql}::text" for c in extras)])
+        rows = {}
+        for condition in self._picking(ids):
+            found = self._read(f"SELECT tableoid, ctid, {columns} {self.source(condition)}")
+            for fields, value in zip(found, judged.codec.values([row[2] for row in found]), strict=True):
+                row = self.ids.from_binary(*fields[:2])
+                texts = {c.name: decoded(cell) for c, cell in zip(extras, fields[3:], strict=True)}
+                key = tuple(str(texts[column.name]) for column in self.key)
+                group = str(texts[self.per.name]) if self.per else None
+                carried = {column.name: texts[column.name] for column in self.carried}
+                rows[row] = Row(row, self._name(row, key), value, key or None, group, carried)
+        return [rows[row] for row in ids if row in rows]
+
+    def _name(self, row: int, key: Sequence[str]) -> str:
+        named = ", ".join(f"{column.name}={text}" for column, text in zip(self.key, key, strict=False))
+        return named or f"ctid={ctid_of(row)}"
+
+    def names(self, ids: Sequence[int]) -> list[str]:
+        names = self.ids.foreign_names()
+        columns = "".join(f", {column.sql}::text" for column in self.key)
+        for condition in self._picking(ids):
+            for fields in self._read(f"SELECT tableoid, ctid{columns} FROM {self.sql} WHERE {condition}"):
+                row = self.ids.from_binary(*fields[:2])
+                names[row] = self._name(row, [text.decode() for text in fields[2:]])
+        return [names.get(row) or self._name(row, ()) for row in ids]
+
+    def look_up(self, columns: Sequence[Column], keys: Sequence[Sequence[str | None]]) -> list[list[int]]:
+        """The rows that bear each key, in scope or not."""
+        found: list[list[int]] = [[] for _ in keys]
+        if not keys:
+            return found
+        numbers = range(len(columns))
+        arrays = ", ".join(f"${number + 1}::text[]" for number in numbers)
+        names = ", ".join(f"k{number}" for number in numbers)
+        equal = " AND ".join(f"t.{c.sql}::{c.type} = k.k{n}::{c.type}" for n, c in enumerate(columns))
+        statement = (
+            f"SELECT k.n - 1, t.tableoid, t.ctid FROM unnest({arrays}) WITH ORDINALITY AS k({names}, n) "
+            f"JOIN {self.sql} AS t ON {equal}"
+        )
+        for position, *place in self._read(statement, *map(list, zip(*keys, strict=True))):
+            found[int.from_bytes(position)].append(self.ids.from_binary(*place))
+        return found
+
+    def spell_groups(self, groups: Sequence[str]) -> list[str]:
+        assert self.per is not None
+        statement = (
+            f"SELECT min(v::{self.per.type}::text) OVER (PARTITION BY v::{self.per.type}) AS spelling "
+            "FROM unnest($1::text[]) WITH ORDINALITY AS g(v, n) ORDER BY n"
+        )
+        return [record["spelling"] for record in self.transaction.records(statement, list(groups))]
+
+
+def _share(rows: float, relation: Relation) -> float:
+    return min(1.0, rows / relation.rows) if relation.rows > 0 else 1.0
