@@ -1,0 +1,123 @@
+"""What the targets of every engine but Postgres share: their spelling, their keys and their extras."""
+
+import importlib
+import os
+import re
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from asktwice.model.errors import InputError
+from asktwice.model.secrets import HIDDEN, redact
+
+KEY_VARIABLES = {"qdrant": "QDRANT_API_KEY", "chroma": "CHROMA_API_KEY", "milvus": "MILVUS_TOKEN"}
+_LONGEST_CAUSE = 300
+
+
+@dataclass(frozen=True)
+class Address:
+    """A server if it has a host. Otherwise a folder, or with no path a temporary one."""
+
+    scheme: str
+    path: Path | None = None
+    host: str = ""
+    port: int = 0
+    tls: bool = False
+
+    @property
+    def url(self) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"{'https' if self.tls else 'http'}://{host}:{self.port}"
+
+    def __str__(self) -> str:
+        if self.host:
+            return f"{self.scheme}{'+https' if self.tls else ''}://{self.url.partition('://')[2]}"
+        return f"{self.scheme}:{self.path or ''}"
+
+
+def parse_address(target: str, embedded: tuple[str, ...], servers: Mapping[str, int]) -> Address:
+    """`embedded` are the schemes that take a path, and `servers` gives the default port of those that take a host."""
+    scheme, _, rest = target.strip().partition(":")
+    scheme, _, transport = scheme.lower().partition("+")
+    if scheme in servers and rest.startswith("//") and transport in ("", "http", "https"):
+        return _server(scheme, rest, transport == "https", servers[scheme])
+    if scheme in embedded and not transport and not re.match(r"//[^/]|\w+://", rest):
+        return Address(scheme, Path(rest.removeprefix("//")).expanduser() if rest else None)
+    spellings = [f"{name}:[PATH]" for name in embedded]
+    spellings += [f"{name}{tls}://HOST:PORT" for name in servers for tls in ("", "+https")]
+    raise InputError(f"Cannot read the target that starts '{scheme}'. Write {' or '.join(spellings)}")
+
+
+def _server(scheme: str, rest: str, tls: bool, default_port: int) -> Address:
+    # No message quotes the URL, which may hold a key.
+    if re.search("[@?#]", rest):
+        raise InputError(f"A {scheme} URL holds only a host and a port. Put the key in {KEY_VARIABLES[scheme]}.")
+    try:
+        parts = urlsplit(rest)
+        if parts.hostname and not parts.path.strip("/"):
+            return Address(scheme, None, parts.hostname, parts.port or default_port, tls)
+    except ValueError:
+        pass
+    raise InputError(f"A {scheme} URL holds only a host and a port, as in {scheme}://localhost:{default_port}")
+
+
+def key_for(engine: str) -> str | None:
+    key = os.environ.get(KEY_VARIABLES[engine], "").strip()
+    if not (key.isascii() and key.isprintable()):
+        raise InputError(f"{KEY_VARIABLES[engine]} holds a character that no header can carry. Copy the key again.")
+    return key or None
+
+
+def cause_of(error: BaseException) -> str:
+    """An engine's error on one line, without any key that it quotes."""
+    text = str(error)
+    for variable in KEY_VARIABLES.values():
+        if key := os.environ.get(variable, "").strip():
+            text = text.replace(key, HIDDEN)
+    return redact(" ".join(text.split()))[:_LONGEST_CAUSE].rstrip(".") or type(error).__name__
+
+
+def require(module: str, extra: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f"This target needs the '{extra}' extra ({cause_of(error)}). "
+            f"In asktwice's folder, run: pip install '.[{extra}]'"
+        ) from None
+
+
+@contextmanager
+def reaching(address: Address, engine: str) -> Iterator[None]:
+    """Turn any failure to open a store, or to get a reply from it, into an InputError."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        if address.host:
+            raise InputError(
+                f"Cannot reach {address}: {cause_of(error)}. "
+                f"Check the host, the port, whether it needs +https, and {KEY_VARIABLES[engine]}."
+            ) from None
+        raise InputError(
+            f"Cannot open {address}: {cause_of(error)}. Check the path, and that no other process has it open."
+        ) from None
+
+
+@contextmanager
+def folder_of(address: Address, marker: str, create: bool) -> Iterator[Path]:
+    """Where an embedded store lives. Unless `create` is set, the glob `marker` must show that one is there."""
+    if address.path is None:
+        if not create:
+            raise InputError(f"'{address}' names no store. Add its path: {address}PATH")
+        with tempfile.TemporaryDirectory(prefix="asktwice-", ignore_cleanup_errors=True) as temporary:
+            yield Path(temporary)
+    elif create or (address.path.is_dir() and any(address.path.glob(marker))):
+        yield address.path.absolute()
+    else:
+        raise InputError(f"There is no {address.scheme} store at {address.path}: it has no {marker}. Check the path.")

@@ -1,0 +1,30 @@
+"""From a target to a Chroma client, embedded or over HTTP."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from asktwice.stores.address import Address, folder_of, key_for, parse_address, reaching, require
+
+
+def parse_target(target: str) -> Address:
+    return parse_address(target, ("chroma",), {"chroma": 8000})
+
+
+@contextmanager
+def connect(address: Address, create: bool = False) -> Iterator[Any]:
+    """Pass `embedding_function=None` for every collection: the default one downloads a model."""
+    chromadb = require("chromadb", "chroma")
+    with ExitStack() as stack:
+        with reaching(address, "chroma"):
+            settings = chromadb.Settings(anonymized_telemetry=False, chroma_otel_granularity=None)
+            if address.host:
+                key = key_for("chroma")
+                headers = {"X-Chroma-Token": key, "Authorization": f"Bearer {key}"} if key else None
+                client = chromadb.HttpClient(address.url, address.port, address.tls, headers, settings)
+            else:
+                folder = stack.enter_context(folder_of(address, "chroma.sqlite3", create))
+                client = chromadb.PersistentClient(str(folder), settings)
+        if hasattr(client, "close"):  # early 1.x clients have none
+            stack.callback(client.close)
+        yield client

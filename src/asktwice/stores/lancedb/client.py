@@ -1,0 +1,22 @@
+"""From a target to a LanceDB connection."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from asktwice.stores.address import Address, folder_of, parse_address, reaching, require
+
+
+def parse_target(target: str) -> Address:
+    return parse_address(target, ("lancedb",), {})
+
+
+@contextmanager
+def connect(address: Address, create: bool = False) -> Iterator[Any]:
+    os.environ.setdefault("LANCEDB_LOG", "error")  # read on import; its warnings go straight to stderr
+    lancedb = require("lancedb", "lancedb")
+    with folder_of(address, "*.lance", create) as folder:
+        with reaching(address, "lancedb"):
+            database = lancedb.connect(str(folder))
+        yield database

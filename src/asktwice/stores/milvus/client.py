@@ -1,0 +1,62 @@
+"""From a target to a MilvusClient, on Milvus Lite or a server."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from typing import Any
+
+from asktwice.model.errors import InputError
+from asktwice.stores.address import Address, folder_of, key_for, parse_address, reaching, require
+
+LITE, SERVER = "milvus-lite", "milvus"
+_CONNECT_SECONDS = 10
+
+
+def parse_target(target: str) -> Address:
+    return parse_address(target, (LITE,), {SERVER: 19530})
+
+
+@contextmanager
+def connect(address: Address, create: bool = False) -> Iterator[Any]:
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    client_type = require("pymilvus", "milvus").MilvusClient
+    with ExitStack() as stack:
+        stack.enter_context(_quiet())
+        with reaching(address, "milvus"):
+            if address.host:
+                client = client_type(address.url, token=key_for("milvus") or "", timeout=_CONNECT_SECONDS)
+            else:
+                client = client_type(stack.enter_context(_lite(address, create)))
+            stack.enter_context(closing(client)).list_collections()
+        yield client
+
+
+@contextmanager
+def _lite(address: Address, create: bool) -> Iterator[str]:
+    """The path to hand to the client. Its server outlives the client, and keeps a lock, unless released."""
+    servers = require("milvus_lite.server_manager", "milvus").server_manager_instance
+    if address.path and address.path.suffix != ".db":
+        raise InputError(f"Milvus Lite opens only a path that ends in .db, and {address.path} does not. Check it.")
+    # Before version 3 a store was one file.
+    is_file = address.path is not None and address.path.is_file()
+    with folder_of(address, "collections", create or is_file) as folder:
+        path = str(folder if address.path else folder / "scratch.db")
+        try:
+            yield path
+        finally:
+            servers.release_server(path)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Both packages log a traceback for each error that they also raise."""
+    names = ("pymilvus", "pymilvus.milvus_client", "milvus_lite")
+    levels = {logger: logger.level for logger in map(logging.getLogger, names)}
+    for logger in levels:
+        logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        for logger, level in levels.items():
+            logger.setLevel(level)

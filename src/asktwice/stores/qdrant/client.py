@@ -1,0 +1,43 @@
+"""From a target to qdrant-client, in local mode or on a server, or to a Qdrant Edge shard."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from typing import Any
+
+from asktwice.stores.address import Address, folder_of, key_for, parse_address, reaching, require
+
+LOCAL, EDGE, SERVER = "qdrant-local", "qdrant-edge", "qdrant"
+_TIMEOUT_SECONDS = 60
+
+
+def parse_target(target: str) -> Address:
+    return parse_address(target, (LOCAL, EDGE), {SERVER: 6333})
+
+
+@contextmanager
+def connect(address: Address, create: bool = False) -> Iterator[Any]:
+    """A QdrantClient, for local mode or a server. Edge has `open_shard`."""
+    client_type = require("qdrant_client", "qdrant").QdrantClient
+    with ExitStack() as stack:
+        with reaching(address, "qdrant"):
+            if address.host:
+                client = client_type(
+                    url=address.url, api_key=key_for("qdrant"), timeout=_TIMEOUT_SECONDS, check_compatibility=False
+                )
+            elif address.path is None and create:
+                client = client_type(":memory:")
+            else:
+                client = client_type(path=str(stack.enter_context(folder_of(address, "meta.json", create))))
+            stack.enter_context(closing(client)).get_collections()
+        yield client
+
+
+@contextmanager
+def open_shard(address: Address) -> Iterator[Any]:
+    """The EdgeShard that already lies at the address."""
+    edge = require("qdrant_edge", "qdrant")
+    with folder_of(address, "segments", create=False) as folder:
+        with reaching(address, "qdrant"):
+            shard = edge.EdgeShard.load(str(folder))
+        with closing(shard):
+            yield shard
