@@ -37,6 +37,9 @@ class Database:
         cursor = self.connection.execute(sql, parameters or None)
         return cursor.fetchall() if cursor.description else None
 
+    def other_connection(self):
+        return psycopg.connect(self.target, autocommit=True)
+
     def copy(self, table, rows):
         with self.connection.cursor().copy(f"COPY {table} FROM STDIN") as copy:
             for row in rows:

@@ -8,7 +8,7 @@ from typing import Any, TextIO
 
 import typer
 
-from asktwice.cli import demo, indexes, options, recall, score, sql, truth
+from asktwice.cli import demo, indexes, options, probe, recall, score, sql, truth
 from asktwice.model.errors import InputError, Refusal
 from asktwice.model.secrets import redact
 from asktwice.model.verdict import Verdict
@@ -26,7 +26,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.callback()(options.version)
-for _command in (demo.demo, indexes.indexes, recall.recall, truth.truth, score.score):
+for _command in (demo.demo, indexes.indexes, recall.recall, truth.truth, score.score, probe.probe):
     app.command()(_command)
 app.add_typer(sql.app, name="sql")
 

@@ -17,6 +17,8 @@ RUINED_BELOW = 0.5
 TIE_SENSITIVITY = 0.01
 WORST_QUERIES = 5
 _BINS = 10
+_NOTABLY_MANY = 0.01
+_GOOD_MEAN = 0.8
 
 
 @dataclass(frozen=True)
@@ -191,7 +193,7 @@ def _low_ceiling(hits: Hits, score: Score) -> Finding | None:
 
 def _ruined_queries(hits: Hits, score: Score) -> Finding | None:
     """Only worth saying when the mean hides it."""
-    if not score.distribution.share_below_half or score.judged_recall.value < 0.8:
+    if score.distribution.share_below_half < _NOTABLY_MANY or score.judged_recall.value < _GOOD_MEAN:
         return None
     ruined = hits.judged < RUINED_BELOW
     return Finding("ruined-queries", f"{_share(ruined)} found under half of their neighbours.")

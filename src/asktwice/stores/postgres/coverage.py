@@ -18,8 +18,8 @@ def _row_security(table: Table) -> tuple[bool, bool]:
 
 def no_rows(table: Table, role: str) -> Refusal:
     name = table.catalog.index.table_name
-    if table.transaction.records(f"SELECT FROM {table.sql} WHERE {table.with_vector} LIMIT 1"):
-        conditions = [*table.filters, *([f"{table.per.name} IS NOT NULL"] if table.per else [])]
+    conditions = [*table.filters, *([f"{table.per.name} IS NOT NULL"] if table.per else [])]
+    if conditions and table.transaction.records(f"SELECT FROM {table.sql} LIMIT 1"):
         message = f"No row of {name} with a vector meets {' AND '.join(conditions)}."
         return Refusal("no-rows", message, "Check the filter, or measure when there are such rows.")
     if _row_security(table)[1]:

@@ -28,7 +28,11 @@ class Table:
         self.per = catalog.column(scope.per, "--per") if scope.per else None
         where = None if scope.where is None else self_contained(scope.where, "--where")
         self.filters = [f"({part})" for part in (catalog.definition.predicate, where) if part]
-        self.with_vector = f"{spaces.judged.value} IS NOT NULL"
+        value = spaces.judged.value
+        if catalog.definition.predicate and index.column_name is None:
+            # Outside its predicate an index's expression may well fail, as a cast to other dimensions does.
+            value = f"CASE WHEN {catalog.definition.predicate} THEN {value} END"
+        self.with_vector = f"{value} IS NOT NULL"
         key = catalog.keys[0] if catalog.keys else ()
         self.key = [catalog.column(name, "--key") for name in key]
         self.carried: Sequence[Column] = ()  # the columns that a drawn row hands to a statement

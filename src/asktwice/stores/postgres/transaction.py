@@ -1,6 +1,7 @@
 """One read-only snapshot, and the few ways in which we talk to it."""
 
 import json
+import logging
 import selectors
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,6 +21,9 @@ from asktwice.stores.postgres.target import connect
 
 LOCK_TIMEOUT = "5s"
 _CANCEL_SECONDS = 5.0
+
+# Ctrl-C in a pipeline makes psycopg log the aborted rest of it, which is no news.
+logging.getLogger("psycopg").addHandler(logging.NullHandler())
 
 Parameters: TypeAlias = Sequence[Any]
 Plan: TypeAlias = dict[str, Any]
