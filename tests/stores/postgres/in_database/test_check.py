@@ -1,0 +1,147 @@
+import numpy as np
+import psycopg
+import pytest
+
+from postgres_kit import clustered, literal
+
+IVFFLAT = "ivfflat (embedding vector_l2_ops) WITH (lists = 30)"
+SMALL = "p_max_sample_size => 60, p_seed => 1"
+
+
+def verdicts(guard):
+    return {row[0]: row[4] for row in guard.check()}
+
+
+def probes(guard, count):
+    guard.run(f"ALTER DATABASE {guard.name} SET ivfflat.probes = {count}")
+
+
+@pytest.fixture
+def items(guard):
+    """An index that is exact for as long as the database's default stays."""
+    guard.load(clustered(300, dimensions=8, spread=3), index=IVFFLAT)
+    probes(guard, 30)
+    return guard
+
+
+def test_an_unchanged_index_is_ok_and_a_lowered_default_is_critical(items):
+    assert items.call("approve('items_index', 10, 30, 'launch')") == 1
+    items.run("UPDATE items SET id = id; DELETE FROM items WHERE id < 30")
+    items.run("VACUUM FULL items")  # rebuilds the index, and moves every row
+    items.run("SET ivfflat.probes = 1; SET enable_indexscan = off; SET quote_all_identifiers = on")
+    assert items.check() == [("public.items_index", 1, 1, 0, "ok")]
+    assert "smallest drop it could have seen" in items.said[-1]
+    assert len(items.run("SELECT DISTINCT query_source, comparison FROM recall_guard.checks")) == 4
+
+    probes(items, 1)
+    items.run("SET ivfflat.probes = 30")
+    ((_, baseline, current, drift, verdict),) = items.check()
+    assert (verdict, drift) == ("critical", current - baseline)
+    assert current < 0.7
+    assert "ivfflat.probes was 30 and is now 1" in items.said[-1]
+
+
+def test_a_drop_that_stored_rows_hide_is_seen_by_displaced_queries(guard):
+    # The first coordinate alone finds a stored row's neighbours, but not those of a point between clusters.
+    offsets = np.random.default_rng(0).normal(size=(200, 2)) * [0.01, 0]
+    guard.load(np.array([[n % 10, n % 10 * 37 % 10 * 5] for n in range(200)]) + offsets)
+    guard.call("approve('items_index', p_max_sample_size => 60, p_seed => 1)")
+    guard.run("DROP INDEX items_index")
+    guard.run("CREATE INDEX items_index ON items USING hnsw ((subvector(embedding, 1, 1)::vector(1)) vector_l2_ops)")
+    assert verdicts(guard) == {"public.items_index": "critical"}
+    assert guard.run("SELECT DISTINCT query_source FROM recall_guard.checks WHERE drift < -0.02") == [("displaced",)]
+
+
+def test_new_rows_that_the_approved_queries_never_visit_are_seen(guard):
+    guard.run("CREATE TABLE items (id serial PRIMARY KEY, embedding vector(8))")
+    guard.copy("items (embedding)", ([literal(v)] for v in clustered(100, dimensions=8) * [1, 1, 0, 0, 0, 0, 0, 0]))
+    guard.run("CREATE INDEX items_index ON items USING hnsw ((subvector(embedding, 1, 2)::vector(2)) vector_l2_ops)")
+    guard.call(f"approve('items_index', {SMALL})")
+    guard.copy("items (embedding)", ([literal(v)] for v in clustered(300, dimensions=8, spread=5) + 100))
+    assert verdicts(guard) == {"public.items_index": "critical"}
+    assert guard.run("SELECT comparison FROM recall_guard.checks WHERE verdict = 'critical'") == [("fresh",)]
+
+
+def test_a_sample_in_which_a_drop_could_hide_is_inconclusive(items):
+    items.call(f"approve('items_index', {SMALL})")
+    assert any("may be inconclusive" in notice for notice in items.said)
+    assert verdicts(items) == {"public.items_index": "inconclusive"}
+
+
+def test_what_the_approving_session_set_is_replayed(items):
+    items.run("SET ivfflat.probes = 30")
+    items.call(f"approve('items_index', {SMALL})")
+    items.run("RESET ivfflat.probes")
+    probes(items, 1)
+    assert items.check()[0][3] == 0
+
+
+def test_real_queries_are_kept_and_asked_again(items):
+    items.run("CREATE TEMP TABLE asked (note text, q float4[])")
+    items.copy("asked", (("x", v.tolist()) for v in clustered(60, dimensions=8, seed=1, spread=3)))
+    items.call(f"approve('items_index', p_queries => 'asked', {SMALL})")
+    items.run("DROP TABLE asked")
+    probes(items, 1)
+    assert verdicts(items) == {"public.items_index": "critical"}
+    assert "query source given" in items.said[-1]
+
+
+def test_nothing_is_ever_a_silence(items):
+    assert items.check() == [(None, None, None, None, "refused")]
+    assert any("no baseline, and were not checked: public.items_index" in notice for notice in items.said)
+    items.load(clustered(50), table="other")
+    items.run(f"SELECT recall_guard.approve(index_name, {SMALL}) FROM recall_guard.vector_indexes")
+    items.run("DROP INDEX items_index; TRUNCATE other")
+    assert verdicts(items) == {"public.items_index": "critical", "public.other_index": "refused"}
+    items.run("SELECT recall_guard.forget('items_index', 'moved to another store')")
+    with items.connection.transaction():
+        items.run("SET TRANSACTION READ ONLY")
+        assert verdicts(items) == {"public.other_index": "refused"}
+
+
+def test_lowering_a_baseline_needs_a_flag_and_a_note_and_history_keeps_both(items):
+    items.call(f"approve('items_index', {SMALL})")
+    items.call(f"approve('items_index', p_note => 'again', {SMALL})")
+    probes(items, 1)
+    items.run("SELECT recall_guard.forget('public.items_index', 'too noisy')")
+    for arguments, cause in {
+        "p_note => 'cheaper'": "was not approved",
+        "p_k => 9": "has fallen",
+        "p_accept_lower => true, p_note => ' '": "needs a reason",
+    }.items():
+        with pytest.raises(psycopg.Error, match=cause):
+            items.call(f"approve('items_index', {arguments}, {SMALL})")
+    lower = items.call(f"approve('items_index', p_accept_lower => true, p_note => 'cheaper', {SMALL})")
+    history = items.run("SELECT recall::float8, note, accepted_lower FROM recall_guard.baselines ORDER BY id")
+    assert history == [(1, None, False), (1, "again", False), (None, "too noisy", False), (lower, "cheaper", True)]
+
+
+def test_a_baseline_that_could_never_alarm_needs_the_flag(guard):
+    guard.load(clustered(100))
+    guard.run("SET hnsw.ef_search = 1")
+    with pytest.raises(psycopg.Error, match="too low"):
+        guard.call(f"approve('items_index', {SMALL})")
+
+
+def simulate(guard, drop, runs):
+    """Verdicts on fresh queries, looking as check() does, at the sample that approve() would size."""
+    random = np.random.default_rng(0)
+
+    def recalls(count, drop=0.0):
+        return (random.binomial(10, 0.95 - drop, size=count) / 10 * (random.random(count) > 0.005)).tolist()
+
+    size = guard.run("SELECT recall_guard._sample_needed(%s)", recalls(2000))[0][0]
+    for _ in range(runs):
+        before, after, done, settled = recalls(size), recalls(size, drop), 0, False
+        while not settled and done < size:
+            done += min(max(30, done), 500)
+            judge = "SELECT verdict, settled FROM recall_guard._judge(%b, %b, 0.0025, 0.02, 0.1)"
+            ((verdict, settled),) = guard.run(judge, before[:done], after[:done])
+        yield verdict
+
+
+def test_noise_does_not_alarm_and_a_drop_of_four_points_does(guard):
+    unchanged = list(simulate(guard, 0, 100))
+    assert set(unchanged) <= {"ok", "inconclusive"}
+    assert unchanged.count("ok") >= 95
+    assert list(simulate(guard, 0.04, 100)).count("warning") >= 95
