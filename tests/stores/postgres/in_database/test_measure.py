@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import psycopg
 import pytest
@@ -166,3 +168,15 @@ def test_bad_arguments_raise_and_name_the_cause(guard):
     }.items():
         with pytest.raises(psycopg.Error, match=cause):
             guard.call(call)
+
+
+def test_rows_that_change_meanwhile_do_not_lower_an_exact_index(guard):
+    guard.load(clustered(100, dimensions=2), index="ivfflat (embedding vector_l2_ops) WITH (lists = 1)")
+    move = "UPDATE items SET embedding = ARRAY[random(), random()] WHERE random() < 0.1"
+    with psycopg.connect(guard.target, autocommit=True) as writer, ThreadPoolExecutor(1) as pool:
+        measured = pool.submit(guard.call, "measure('items_index', 10, 100)")
+        writes = 0
+        while not measured.done():
+            writes += writer.execute(move).rowcount
+    assert writes > 0
+    assert measured.result() == 1

@@ -17,7 +17,8 @@ BEGIN
         size := least(least(most, greatest(p_least, recall_guard._sample_needed(recalls))) - done, 500);
         EXIT WHEN size <= 0;
         batch := CASE p_source WHEN 'given' THEN p_given[done + 1 : done + size]
-                 ELSE recall_guard._draw(t, p_source, size, hashtextextended(concat('approve', p_source, done), p_seed)) END;
+                 ELSE recall_guard._draw(t, p_source, size,
+                                         hashtextextended(concat('approve', p_source, done), p_seed)) END;
         asked := recall_guard._ask(t, p_k, batch);
         queries := queries || batch;
         recalls := recalls || asked.recalls;
@@ -50,13 +51,15 @@ BEGIN
     SELECT format('Recall for %s queries is %s, and %s was approved.', key, p_recalls ->> key, value) INTO why
     FROM recall_guard.baselines, jsonb_each_text(recalls)
     WHERE index_name = t.index_name AND k = p_k AND value::numeric - (p_recalls ->> key)::numeric > 0.02
-      AND id >= (SELECT coalesce(max(id), 0) FROM recall_guard.baselines WHERE index_name = t.index_name AND accepted_lower)
+      AND id >= (SELECT coalesce(max(id), 0) FROM recall_guard.baselines
+                 WHERE index_name = t.index_name AND accepted_lower)
     ORDER BY value::numeric - (p_recalls ->> key)::numeric DESC;
     IF FOUND THEN
         RETURN why;
     END IF;
     -- Another k or other queries give figures that cannot be compared, so put the old question again.
-    SELECT * INTO last FROM recall_guard.baselines WHERE index_name = t.index_name AND recall IS NOT NULL ORDER BY id DESC;
+    SELECT * INTO last FROM recall_guard.baselines
+    WHERE index_name = t.index_name AND recall IS NOT NULL ORDER BY id DESC;
     IF last.k <> p_k OR last.query_source = 'given' OR NOT p_recalls ? last.query_source THEN
         BEGIN
             SELECT format('Recall@%s for the approved %s queries has fallen from %s to %s.',
@@ -129,8 +132,8 @@ BEGIN
             USING HINT = 'Fix the index; or accept this with p_accept_lower => true, and say why in p_note.';
     END IF;
     INSERT INTO recall_guard.baselines (
-        index_name, table_name, note, accepted_lower, recall, k, query_source, recalls, sample_size, seed, queries_table,
-        key_sql, definition, settings_of, pinned_settings, server_settings, settings)
+        index_name, table_name, note, accepted_lower, recall, k, query_source, recalls, sample_size, seed,
+        queries_table, key_sql, definition, settings_of, pinned_settings, server_settings, settings)
     VALUES (t.index_name, t.table_name, p_note, why_lower IS NOT NULL, (means ->> sources[1])::numeric, p_k, sources[1],
             means, (SELECT count(*) FROM unnest(kept) WHERE query_source = sources[1]), run_seed,
             recall_guard._qualified(p_queries), t.key_sql, pg_get_indexdef(t.index_oid), role_name, pinned, server,
@@ -159,7 +162,8 @@ BEGIN
         RAISE invalid_parameter_value USING MESSAGE = format('%L names %s baselines.', p_index, cardinality(named)),
             HINT = 'Give one index_name from recall_guard.baselines.';
     ELSIF coalesce(p_note, '') !~ '\S' THEN
-        RAISE invalid_parameter_value USING MESSAGE = 'Forgetting a baseline needs a reason.', HINT = 'Give it as p_note.';
+        RAISE invalid_parameter_value USING
+            MESSAGE = 'Forgetting a baseline needs a reason.', HINT = 'Give it as p_note.';
     END IF;
     INSERT INTO recall_guard.baselines (index_name, table_name, note)
     VALUES ((named[1]).index_name, (named[1]).table_name, p_note);

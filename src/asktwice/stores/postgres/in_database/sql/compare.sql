@@ -49,7 +49,8 @@ BEGIN
     LOOP
         size := least(greatest(30, done), 500, cardinality(before) - done);
         batch := CASE p_comparison WHEN 'paired' THEN approved[done + 1 : done + size]
-                 ELSE recall_guard._draw(t, p_source, size, hashtextextended(concat('check', p_source, done), p_seed)) END;
+                 ELSE recall_guard._draw(t, p_source, size,
+                                         hashtextextended(concat('check', p_source, done), p_seed)) END;
         asked := recall_guard._ask(t, b.k, batch);
         after := after || asked.recalls;
         without_tolerance := without_tolerance || asked.without_tolerance;
@@ -78,7 +79,8 @@ BEGIN
                                 CASE p_source WHEN 'given' THEN 'more queries' ELSE 'a larger p_sample_size' END);
     ELSIF judged.verdict = 'ok' AND recall_guard._tie_sensitive(after, without_tolerance) THEN
         result.verdict := 'inconclusive';
-        result.detail := 'Float32 rounding decides the figure. Remove near-duplicate rows, or centre and rescale the vectors.';
+        result.detail := 'Float32 rounding decides the figure. '
+                         || 'Remove near-duplicate rows, or centre and rescale the vectors.';
     END IF;
     RETURN NEXT result;
 END

@@ -90,7 +90,8 @@ BEGIN
         RAISE EXCEPTION 'The query has no true neighbour in %, so there is nothing to find.', t.index_name
             USING HINT = 'Check that the table is loaded. A zero vector has no cosine distance.';
     ELSIF asked.recalls <> asked.without_tolerance THEN
-        RAISE WARNING 'Recall is % if distances within float32 rounding do not count as ties.', asked.without_tolerance[1];
+        RAISE WARNING 'Recall is % if distances within float32 rounding do not count as ties.',
+            asked.without_tolerance[1];
     END IF;
     IF asked.k < p_k THEN
         RAISE NOTICE 'k is %, because the excluded row takes a place in hnsw.ef_search.', asked.k;

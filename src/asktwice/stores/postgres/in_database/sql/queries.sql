@@ -36,7 +36,8 @@ $$;
 -- a + (b - c) / sqrt(2): as far from a as rows are from their mean, in a direction that the data takes.
 CREATE OR REPLACE FUNCTION recall_guard._displace(t recall_guard._target, a text, b text, c text) RETURNS text
 LANGUAGE sql IMMUTABLE AS $$
-    SELECT '[' || string_agg(least(greatest(x + (y - z) / sqrt(2::float8), -largest), largest)::text, ',' ORDER BY n) || ']'
+    SELECT '[' || string_agg(least(greatest(x + (y - z) / sqrt(2::float8), -largest), largest)::text,
+                             ',' ORDER BY n) || ']'
     FROM unnest(translate(a, '[]', '{}')::float8[], translate(b, '[]', '{}')::float8[],
                 translate(c, '[]', '{}')::float8[]) WITH ORDINALITY AS element(x, y, z, n),
          (SELECT CASE WHEN t.value_type LIKE '%.halfvec' THEN 65504 ELSE 3.4e38 END::float8) AS type(largest)
@@ -69,8 +70,9 @@ BEGIN
     FOR n IN 0 .. least(p_count, size) - 1 LOOP
         a := drawn[n + 1];
         b := drawn[(n + step) % size + 1];
-        displaced[n + 1] := ROW(recall_guard._displace(t, a.vector, b.vector, (drawn[(n + 2 * step) % size + 1]).vector),
-                                a.excluded || b.excluded);
+        displaced[n + 1] := ROW(
+            recall_guard._displace(t, a.vector, b.vector, (drawn[(n + 2 * step) % size + 1]).vector),
+            a.excluded || b.excluded);
     END LOOP;
     RETURN displaced;
 END
@@ -132,7 +134,8 @@ DECLARE
 BEGIN
     PERFORM recall_guard._require_safe(t.table_oid, t.generated_by);
     EXECUTE format($sql$
-        SELECT ARRAY(SELECT DISTINCT name FROM (SELECT %s AS name FROM (SELECT %s AS value, %s AS key %s) AS stored) AS named
+        SELECT ARRAY(SELECT DISTINCT name
+                     FROM (SELECT %s AS name FROM (SELECT %s AS value, %s AS key %s) AS stored) AS named
                      WHERE name = ANY ($1))$sql$,
         recall_guard._name_sql(t), t.value_sql, coalesce(t.key_sql, 'NULL'), recall_guard._scan_sql(t))
     INTO names USING p_names;

@@ -6,7 +6,8 @@ CREATE OR REPLACE FUNCTION recall_guard._settle_sql(t recall_guard._target) RETU
 LANGUAGE sql STABLE AS $$
     SELECT CASE t.family
         WHEN 'dense' THEN format(
-            'SELECT %s FROM (SELECT unnest(value::real[])::float8 AS x, unnest($1::%s::real[])::float8 AS q) AS element',
+            'SELECT %s
+             FROM (SELECT unnest(value::real[])::float8 AS x, unnest($1::%s::real[])::float8 AS q) AS element',
             CASE t.sign
                 WHEN '<->' THEN 'sqrt(sum((x - q) * (x - q))), sqrt(sum((x - q) * (x - q)))'
                 WHEN '<+>' THEN 'sum(abs(x - q)), sum(abs(x - q))'

@@ -6,7 +6,8 @@ RETURNS TABLE (name text, setting text, source text, boot_val text) LANGUAGE sql
     SELECT pg_indexam_has_property(oid, 'can_order') FROM pg_am WHERE amname = p_access_method;
     SELECT name, setting, source, boot_val FROM pg_settings
     WHERE context = 'user' AND setting IS NOT NULL
-      AND (starts_with(name, p_access_method || '.') OR name ~ '^(work_mem|effective_cache_size|.*_page_cost|cpu_.*_cost)$')
+      AND (starts_with(name, p_access_method || '.')
+           OR name ~ '^(work_mem|effective_cache_size|.*_page_cost|cpu_.*_cost)$')
 $$;
 
 -- What the caller chose with SET or in the connection's options.

@@ -43,7 +43,8 @@ BEGIN
         RETURN t;
     END IF;
 
-    t.value_type := format('%I.%s', v.operator_schema, CASE source.typname WHEN 'halfvec' THEN 'halfvec' ELSE 'vector' END);
+    t.value_type := format('%I.%s', v.operator_schema,
+                           CASE source.typname WHEN 'halfvec' THEN 'halfvec' ELSE 'vector' END);
     t.query_type := t.value_type;
     -- The query takes the column's name, so that the expression is not rewritten.
     t.search_sql := format('%s %s (SELECT %s FROM (SELECT $1::%s%s AS %I) AS query)',
@@ -88,7 +89,8 @@ BEGIN
     t.access_method := v.access_method;
     t.rows_sql := (SELECT CASE relkind WHEN 'p' THEN '' ELSE 'ONLY ' END FROM pg_class WHERE oid = v.table_oid)
                   || t.table_name;
-    t.predicate := (SELECT coalesce(pg_get_expr(indpred, indrelid), 'true') FROM pg_index WHERE indexrelid = v.index_oid);
+    t.predicate := (SELECT coalesce(pg_get_expr(indpred, indrelid), 'true')
+                    FROM pg_index WHERE indexrelid = v.index_oid);
     t.key_sql := recall_guard._key_sql(v.table_oid);
     -- Both sides take the operator's own types: no domain is checked, and no other operator fits better.
     t.value_type := recall_guard._type_sql(operator.oprleft);

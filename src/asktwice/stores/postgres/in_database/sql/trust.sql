@@ -28,7 +28,8 @@ CREATE OR REPLACE FUNCTION recall_guard._require_safe(p_table oid, p_more_trees 
 LANGUAGE plpgsql AS $$
 DECLARE
     table_name text := recall_guard._qualified(p_table);
-    parts oid[] := ARRAY(SELECT recall_guard._parts(p_table) UNION SELECT relid::oid FROM pg_partition_ancestors(p_table));
+    parts oid[] := ARRAY(SELECT recall_guard._parts(p_table)
+                         UNION SELECT relid::oid FROM pg_partition_ancestors(p_table));
     code text;
 BEGIN
     IF NOT recall_guard._may_read(p_table) THEN
