@@ -2,7 +2,7 @@
 
 import math
 import re
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 from asktwice.filters import tree
 from asktwice.filters.tree import Filter, Key, Scalar
@@ -39,7 +39,7 @@ def parse(text: str) -> Filter:
     parser = _Parser(text)
     filter = parser.either(0)
     if parser.next.kind != "end":
-        parser.fail("AND, OR or the end")
+        raise parser.error("AND, OR or the end")
     return filter
 
 
@@ -52,11 +52,11 @@ class _Parser:
     def next(self) -> _Token:
         return self._left[-1]
 
-    def fail(self, expected: str, remedy: str = "A filter reads like: pos = 'n' AND year >= 2020") -> NoReturn:
+    def error(self, expected: str, remedy: str = "A filter reads like: pos = 'n' AND year >= 2020") -> InputError:
         found = "it ends" if self.next.kind == "end" else f"found {self.next.text[:40]!r}"
         if self.next.kind == "stray" and self.next.text in "'\"`":
             remedy = "Close the quote, and double any quote inside it."
-        raise InputError(
+        return InputError(
             f"Cannot read the filter at character {self.next.at + 1}: expected {expected}, but {found}. {remedy}"
         )
 
@@ -68,7 +68,7 @@ class _Parser:
 
     def _expect(self, word: str) -> None:
         if not self._take(word):
-            self.fail(word)
+            raise self.error(word)
 
     def either(self, depth: int) -> Filter:
         parts = [self._both(depth)]
@@ -84,7 +84,7 @@ class _Parser:
 
     def _single(self, depth: int) -> Filter:
         if depth > _DEEPEST:
-            self.fail(f"at most {_DEEPEST} levels of nesting", "Flatten it.")
+            raise self.error(f"at most {_DEEPEST} levels of nesting", "Flatten it.")
         if self._take("NOT"):
             return tree.Not(self._single(depth + 1))
         if self._take("("):
@@ -104,7 +104,7 @@ class _Parser:
         if self.next.kind == "name":
             return self._left.pop().unquoted
         if self.next.kind != "word" or self.next.text.upper() in KEYWORDS:
-            self.fail("a key")
+            raise self.error("a key")
         return self._left.pop().text
 
     def _condition(self, key: Key) -> Filter:
@@ -124,20 +124,20 @@ class _Parser:
             return tree.IsMissing(key)
         if self._take("EMPTY"):
             return tree.IsEmpty(key)
-        self.fail("NULL, MISSING or EMPTY")
+        raise self.error("NULL, MISSING or EMPTY")
 
     def _worded(self, key: Key) -> Filter:
         if self._take("HAS"):
             return tree.Has(key, self._value())
         if self._take("CONTAINS"):
             if self.next.kind != "string":
-                self.fail("text in single quotes", "For an element of a list, use HAS.")
+                raise self.error("text in single quotes", "For an element of a list, use HAS.")
             return tree.Contains(key, self._left.pop().unquoted)
         if self._take("BETWEEN"):
             low = self._value()
             self._expect("AND")
             return tree.And((tree.Compare(key, ">=", low), tree.Compare(key, "<=", self._value())))
-        self.fail("a comparison, IN, BETWEEN, IS, HAS or CONTAINS")
+        raise self.error("a comparison, IN, BETWEEN, IS, HAS or CONTAINS")
 
     def _values(self) -> tuple[Scalar, ...]:
         close = "]" if self._take("[") else ")"
@@ -157,11 +157,11 @@ class _Parser:
             return self._left.pop().unquoted
         if kind == "number":
             if len(text) > _LONGEST_NUMBER or not math.isfinite(float(text)):
-                self.fail("a number that a float can hold", "Give a smaller one.")
+                raise self.error("a number that a float can hold", "Give a smaller one.")
             self._left.pop()
             return float(text) if re.search("[.eE]", text) else int(text)
         if self._take("TRUE") or self._take("FALSE"):
             return text.upper() == "TRUE"
         if text.upper() == "NULL":
-            self.fail("a value", "Nothing equals NULL: write IS NULL.")
-        self.fail("a value", "A value is a number, TRUE, FALSE or text in single quotes.")
+            raise self.error("a value", "Nothing equals NULL: write IS NULL.")
+        raise self.error("a value", "A value is a number, TRUE, FALSE or text in single quotes.")

@@ -21,21 +21,21 @@ def translate(filter: Filter) -> str:
         case tree.Not(part):
             return combine("not", [translate(part)])
         case tree.Compare(key, sign, value):
-            return f"{_field(key)} {'==' if sign == '=' else sign} {_literal(value)}"
+            return f"{field(key)} {'==' if sign == '=' else sign} {_literal(value)}"
         case tree.In(key, values) | tree.NotIn(key, values):
             if len({float if type(value) is int else type(value) for value in values}) > 1:
                 raise Unsupported("Milvus's IN and NOT IN take values of one type")
             word = "in" if isinstance(filter, tree.In) else "not in"
-            return f"{_field(key)} {word} [{', '.join(map(_literal, values))}]"
+            return f"{field(key)} {word} [{', '.join(map(_literal, values))}]"
         case tree.Has(key, value):
-            return f"json_contains({_field(key)}, {_literal(value)})"
+            return f"json_contains({field(key)}, {_literal(value)})"
         case tree.Contains(key, text):
             pattern = re.sub(r"[%_\\]", r"\\\g<0>", text)
-            return f"{_field(key)} like {_literal(f'%{pattern}%')}"
+            return f"{field(key)} like {_literal(f'%{pattern}%')}"
         case tree.IsNull(key):
-            return f"{_field(key)} is null"
+            return f"{field(key)} is null"
         case tree.IsMissing(key):
-            return f"not (exists {_field(key)})"
+            return f"not (exists {field(key)})"
         case tree.IsEmpty():
             raise Unsupported("Milvus has no one test for a missing value, a null and an empty list")
     assert_never(filter)
@@ -49,7 +49,7 @@ def combine(word: str, parts: list[str]) -> str:
     return f" {word} ".join(f"({part})" for part in parts)
 
 
-def _field(key: Key) -> str:
+def field(key: Key) -> str:
     """A name that is no identifier can only be a dynamic field."""
     plain = re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", key[0]) and not _RESERVED.fullmatch(key[0])
     head, inner = (key[0], key[1:]) if plain else ("$meta", key)

@@ -6,6 +6,8 @@ A Call can be made or printed, so a reproduction script holds the very calls tha
 from functools import reduce
 from typing import Any
 
+import numpy as np
+
 from asktwice.filters import Unsupported
 from asktwice.stores.address import cause_of, require
 
@@ -104,6 +106,9 @@ def _test(name: str, test: Any) -> Any:
     match name:
         case "match":
             ((kind, value),) = test.items()
+            if isinstance(value, bool):
+                # The binding tries int first, and so reads Python's True as 1. NumPy's is no int.
+                value = np.bool_(value)
             return Call("Match" + kind.title().replace("_", ""), value)
         case "range":
             return Call("RangeDateTime" if any(isinstance(end, str) for end in test.values()) else "RangeFloat", **test)

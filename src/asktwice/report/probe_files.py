@@ -1,0 +1,51 @@
+"""A probe's result as files: the HTML matrix, and a script for each divergence."""
+
+import re
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from asktwice.files.atomic import atomic_write
+from asktwice.model.errors import InputError
+from asktwice.probe.results import ProbeResult
+from asktwice.report.probe import answer_text, headline, point_text
+from asktwice.stores.probing import compact, render_script
+
+
+def check_places(repro: Path | None, html: Path | None) -> None:
+    """Before the search, which may be long, rather than after it."""
+    if repro:
+        try:
+            repro.expanduser().mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"--repro: cannot make the folder {repro}: {error.strerror}. Choose another.") from None
+    if html and (html.expanduser().is_dir() or not html.expanduser().parent.is_dir()):
+        raise InputError(f"--html: cannot write {html}. Give the name of a file, in a folder that exists.")
+
+
+def write_scripts(result: ProbeResult, folder: Path) -> None:
+    versions = {target.label: target.versions for target in result.targets}
+    for divergence in result.divergences:
+        sides = [
+            {
+                "label": label,
+                "function": re.sub(r"\W", "_", label),
+                "body": body,
+                "versions": versions[label],
+                "answer": answer_text(divergence.answers[label]),
+            }
+            for label, body in divergence.scripts.items()
+        ]
+        script = render_script(__package__, "templates/probe", divergence=divergence, sides=sides)
+        with atomic_write(folder / f"divergence_{divergence.id}.py") as temporary:
+            temporary.write_text(script + "\n", encoding="utf-8")
+
+
+def write_html(result: ProbeResult, path: Path) -> None:
+    environment = Environment(
+        loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    environment.filters.update(answer=answer_text, point=point_text, compact=compact)
+    page = environment.get_template("probe.html").render(result=result, headline=headline(result))
+    with atomic_write(path) as temporary:
+        temporary.write_text(page, encoding="utf-8")

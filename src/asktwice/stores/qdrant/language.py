@@ -1,0 +1,227 @@
+"""Qdrant's whole language: how its questions are listed, drawn, read, shrunk and shown."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from random import Random
+from typing import Any
+
+from asktwice.filters import Unsupported, parse
+from asktwice.model.errors import InputError
+from asktwice.stores.probing import Case, Data, Point, ProbeTarget, compact, shape_of
+from asktwice.stores.qdrant import catalogue, filters
+from asktwice.stores.qdrant.catalogue import FAMILIES, Json
+from asktwice.stores.qdrant.edge_calls import listed
+from asktwice.stores.qdrant.generate import Generator
+from asktwice.stores.qdrant.probing import check_request
+
+_OPERATIONS = ("filter", "query_points", "scroll", "count", "delete")
+_CLAUSES = ("must", "should", "must_not")
+_FAMILY_OF = {"integer": "range", "float": "range", "text": "text", "datetime": "datetime", "geo": "geo"}
+_QUESTIONS_A_COLLECTION = 20
+_MOST_KEYS = 3
+
+
+class QdrantLanguage:
+    name = "qdrant"
+
+    def __init__(self, like: Data | None) -> None:
+        self._like = like
+
+    def corners(self) -> Iterator[Case]:
+        for key in self._keys():
+            for family, (indexes, values, _) in FAMILIES.items():
+                found = catalogue.filters_of(catalogue.conditions(family, key))
+                yield from self._sheet(key, catalogue.points_of(key, values), indexes, _filters(found))
+            found = catalogue.filters_of(catalogue.object_conditions(key))
+            yield from self._sheet(
+                f"{key}[].b", catalogue.points_of(key, catalogue.OBJECTS), ["integer"], _filters(found)
+            )
+            found = iter(
+                (compact(filter), filter)
+                for clause in catalogue.clauses(key)
+                for filter in (clause, {"must_not": [clause]})
+            )
+            yield from self._sheet(
+                key, catalogue.points_of(key, [1, 2, 5, catalogue.ABSENT]), ["integer"], _filters(found)
+            )
+        key = self._keys()[-1]
+        yield from self._sheet(key, catalogue.scored_points(key), ["integer"], list(catalogue.requests(key)))
+        if not self._like:
+            ordered = Data(catalogue.scored_points(key), {key: "integer"})
+            yield from (Case(ordered, request, name) for name, request in catalogue.ordered_requests(key))
+
+    def _keys(self) -> list[str]:
+        """With --like: a key with no index, and one for each kind of index that the collection has."""
+        indexes = self._like.indexes if self._like else {}
+        unindexed = next(name for length in range(1, len(indexes) + 2) if (name := "a" * length) not in indexes)
+        return [unindexed, *{compact(schema): key for key, schema in indexes.items()}.values()]
+
+    def _sheet(
+        self, key: str, points: tuple[Point, ...], indexes: Sequence[Any], questions: list[tuple[str, Json]]
+    ) -> Iterator[Case]:
+        if self._like:
+            variants = [replace(self._like, points=points)]
+        else:
+            variants = [Data(points), *(Data(points, {key: index}) for index in indexes)]
+        return (Case(data, question, name) for data in variants for name, question in questions)
+
+    def examples(self, random: Random) -> Iterator[Sequence[Case]]:
+        while True:
+            if self._like and self._like.indexes:
+                keys = random.sample(list(self._like.indexes), min(_MOST_KEYS, len(self._like.indexes)))
+                families = {key: _FAMILY_OF.get(_type(self._like.indexes[key]), "match") for key in keys}
+            else:
+                families = {key: random.choice(list(FAMILIES)) for key in ("a", "b", "m.c")}
+            generator = Generator(random, families)
+            indexes = {key: random.choice(FAMILIES[family][0]) for key, family in families.items()}
+            for with_vectors in (False, True, False):
+                points = generator.points(with_vectors)
+                variants = [replace(self._like, points=points)] if self._like else [Data(points), Data(points, indexes)]
+                for _ in range(_QUESTIONS_A_COLLECTION):
+                    question = generator.request() if with_vectors else {"filter": generator.filter()}
+                    yield [Case(data, question) for data in variants]
+
+    def read(self, document: Any) -> Json:
+        if isinstance(document, str):
+            try:
+                return {"filter": filters.translate(parse(document))}
+            except Unsupported as error:
+                raise InputError(f"{error}. Write this filter in Qdrant's own JSON.") from None
+        is_request = isinstance(document, dict) and len(document) == 1 and next(iter(document)) in _OPERATIONS
+        question: Json = document if is_request else {"filter": document}
+        check_request(question)
+        return question
+
+    def phrase(self, case: Case, target: ProbeTarget) -> Any:
+        return case.question
+
+    def simpler(self, question: Json) -> Iterator[Json]:
+        ((operation, body),) = question.items()
+        if operation == "filter":
+            yield from ({"filter": filter} for filter in _simpler_filter(body))
+            return
+        if body.get("filter") is not None:
+            yield {"filter": body["filter"]}
+        if operation != "delete" or "filter" not in body:
+            yield from ({operation: request} for request in _simpler_request(body))
+        else:
+            yield from ({operation: {"filter": filter}} for filter in _simpler_filter(body["filter"]))
+
+    def shape(self, question: Json, typed: bool) -> str:
+        return _shape("", question.get("filter", question), typed)
+
+    def depth(self, question: Json) -> int:
+        keys = re.findall(r'"key": "([^"[]*)', compact(question))
+        return min((key.count(".") for key in keys), default=0)
+
+    def show(self, case: Case) -> tuple[Any, str]:
+        ((operation, body),) = case.question.items()
+        return (body, compact(body)) if operation == "filter" else (body.get("filter"), compact(case.question))
+
+
+def _filters(found: Iterator[tuple[str, Json]]) -> list[tuple[str, Json]]:
+    return [(name, {"filter": filter}) for name, filter in found]
+
+
+def _type(schema: Any) -> str:
+    return str(schema if isinstance(schema, str) else schema["type"])
+
+
+def _without(document: Json, *names: str) -> Json:
+    return {name: value for name, value in document.items() if name not in names}
+
+
+def _is_filter(condition: Json) -> bool:
+    return condition.keys() <= {*_CLAUSES, "min_should"}
+
+
+def _simpler_filter(filter: Json) -> Iterator[Json]:
+    parts = {name: listed(clause) for name, clause in filter.items() if name in _CLAUSES}
+    if filter.get("min_should"):
+        parts["min_should"] = filter["min_should"]["conditions"]
+    for part in (part for clause in parts.values() for part in clause):
+        alone = part if _is_filter(part) else {"must": [part]}
+        if alone != filter:
+            yield alone
+    yield from (_without(filter, name) for name in filter)
+    for name, clause in parts.items():
+        for smaller in _simpler_list(clause, _simpler_condition):
+            yield {**filter, name: {**filter[name], "conditions": smaller} if name == "min_should" else smaller}
+
+
+def _simpler_list(items: list[Any], simpler: Any = lambda item: ()) -> Iterator[list[Any]]:
+    """Never the empty list, which is a corner of its own and would be another cause."""
+    if len(items) > 1:
+        yield from (items[:place] + items[place + 1 :] for place in range(len(items)))
+    for place, item in enumerate(items):
+        yield from ([*items[:place], smaller, *items[place + 1 :]] for smaller in simpler(item))
+
+
+def _simpler_condition(condition: Json) -> Iterator[Json]:
+    if _is_filter(condition):
+        yield from _simpler_filter(condition)
+    elif "nested" in condition:
+        nested = condition["nested"]
+        yield from ({"nested": {**nested, "filter": filter}} for filter in _simpler_filter(nested["filter"]))
+    elif "has_id" in condition:
+        yield from ({"has_id": ids} for ids in _simpler_list(condition["has_id"]))
+    elif "key" in condition:
+        tests = _without(condition, "key")
+        if len(tests) > 1:
+            yield from (_without(condition, name) for name in tests)
+        for name, test in tests.items():
+            yield from ({**condition, name: smaller} for smaller in _simpler_test(name, test))
+
+
+def _simpler_test(name: str, test: Any) -> Iterator[Json]:
+    match name, test:
+        case ("range" | "values_count", dict()) if len(test) > 1:
+            yield from (_without(test, end) for end in test)
+        case ("geo_polygon", {"interiors": _}):
+            yield _without(test, "interiors")
+        case ("match", {"any": [value]}):
+            yield {"value": value}
+        case ("match", {"any": list(values)} | {"except": list(values)}):
+            yield from (dict.fromkeys(test, fewer) for fewer in _simpler_list(values))
+
+
+def _simpler_request(request: Json) -> Iterator[Json]:
+    prefetches = listed(request.get("prefetch"))
+    yield from prefetches
+    fused = isinstance(request.get("query"), dict) and not request["query"].keys().isdisjoint({"fusion", "rrf"})
+    for name in ("filter", "score_threshold", "offset", "limit", *(() if fused else ("prefetch",))):
+        if name in request:
+            yield _without(request, name)
+    yield from ({**request, "prefetch": fewer} for fewer in _simpler_list(prefetches, _simpler_prefetch))
+    if request.get("using") in (*catalogue.DENSE[1:], *catalogue.SPARSE):
+        yield {
+            **request,
+            "using": "dot",
+            "query": request["query"] if request["using"] in catalogue.DENSE else [1.0, 0.5],
+        }
+    if request.get("filter"):
+        yield from ({**request, "filter": filter} for filter in _simpler_filter(request["filter"]))
+
+
+def _simpler_prefetch(prefetch: Json) -> Iterator[Json]:
+    return (smaller for smaller in _simpler_request(prefetch) if "query" in smaller)
+
+
+def _shape(name: str, value: Any, typed: bool) -> str:
+    if name in ("range", "values_count") and isinstance(value, dict):
+        # Which way a bound faces is no cause, but two bounds on one side may be.
+        kinds = sorted("datetime" if isinstance(end, str) else "number" for end in value.values())
+        return f"{name}({', '.join(kinds)})"
+    if name in ("value", "any", "except"):
+        return f"{name} {shape_of(value)}" if typed or value == [] else name
+    if name == "key":
+        return "key[]" if "[" in value else ""
+    if name in ("using", "fusion", "direction"):
+        return f"{name} {value}"
+    if name in ("filter", "prefetch", "conditions", *_CLAUSES) and isinstance(value, list):
+        return f"{name}[{', '.join(sorted(_shape('', part, typed) for part in value))}]"
+    if isinstance(value, dict) and not name.startswith("geo_") and "indices" not in value:
+        inner = " ".join(filter(None, (_shape(*item, typed) for item in sorted(value.items()))))
+        return f"{name}({inner})" if name else inner or "{}"
+    return f"{name} ''" if value == "" else name

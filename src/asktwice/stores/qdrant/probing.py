@@ -1,0 +1,229 @@
+"""Qdrant's local mode, Qdrant Edge and a Qdrant server as targets of the probe.
+
+A question is {"filter": F}, or {operation: its REST body} for query_points, scroll, count or delete.
+"""
+
+import json
+import warnings
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from copy import deepcopy
+from typing import Any
+
+from asktwice.filters import Filter, Unsupported
+from asktwice.model.errors import InputError
+from asktwice.stores.address import Address, cause_of, reaching, require
+from asktwice.stores.probing import (
+    Answer,
+    Ask,
+    Data,
+    Language,
+    ProbeTarget,
+    matched,
+    render_script,
+    scratch_name,
+    versions_of,
+)
+from asktwice.stores.qdrant import edge_calls, filters
+from asktwice.stores.qdrant.client import EDGE, LOCAL, connect, parse_target
+
+_PAGE = 256
+_DISTANCES = ("Dot", "Euclid", "Manhattan")
+# The probe itself would trip these, and they say nothing of what a request means.
+_QUOTAS = ("read_rate_limit", "write_rate_limit", "upsert_max_batchsize")
+
+
+@contextmanager
+def open_probe(target: str) -> Iterator[ProbeTarget]:
+    address = parse_target(target)
+    with open_client(address) as client, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message=".*([Ll]ocal Qdrant|[Ll]ocal mode)")
+        yield QdrantProbe(address, client)
+
+
+@contextmanager
+def open_client(address: Address) -> Iterator[Any]:
+    """Something with the methods of QdrantClient. Edge's collections are temporary, whatever its path."""
+    require("qdrant_client", "qdrant")
+    from asktwice.stores.qdrant.edge_client import EdgeClient
+
+    with closing(EdgeClient()) if address.scheme == EDGE else connect(address, create=True) as client:
+        yield client
+
+
+class QdrantProbe:
+    engine = "qdrant"
+
+    def __init__(self, address: Address, client: Any) -> None:
+        from asktwice.stores.qdrant.edge_client import NOTE
+
+        self._address, self._client = address, client
+        self.kind = address.scheme
+        self.can_index = address.scheme != LOCAL
+        self.versions = versions_of("qdrant-edge-py" if address.scheme == EDGE else "qdrant-client")
+        self.notes: tuple[str, ...] = (NOTE,) if address.scheme == EDGE else ()
+        if address.scheme == LOCAL:
+            self.notes = ("Qdrant's local mode ignores payload indexes and strict mode.",)
+        if address.host:
+            with reaching(address, "qdrant"):
+                self.versions["server"] = client.info().version
+
+    def language(self, like: Data | None) -> Language:
+        from asktwice.stores.qdrant.language import QdrantLanguage
+
+        return QdrantLanguage(like)
+
+    def settings_of(self, collection: str) -> Data | None:
+        from asktwice.stores.qdrant.wire import to_wire
+
+        with reaching(self._address, "qdrant"):
+            if self.kind == EDGE:
+                return self._shard_settings(collection)
+            if not self._client.collection_exists(collection):
+                return None
+            info = to_wire(self._client.get_collection(collection))
+        indexes = {key: index.get("params") or index["data_type"] for key, index in info["payload_schema"].items()}
+        strict = info["config"].get("strict_mode_config") or {}
+        strict = {name: value for name, value in strict.items() if name not in _QUOTAS}
+        return Data((), indexes, strict if strict.get("enabled") else None)
+
+    def _shard_settings(self, collection: str) -> Data | None:
+        """Read from its files, since loading a shard may write to it."""
+        if (path := self._address.path) is None:
+            return None
+        folder = path if path.resolve().name == collection and (path / "segments").is_dir() else path / collection
+        if not (folder / "segments").is_dir():
+            return None
+        indexes: dict[str, Any] = {}
+        for config in sorted(folder.glob("segments/*/payload_index/config.json")):
+            for key, index in json.loads(config.read_bytes())["indexed_fields"].items():
+                indexes[key] = index.get("schema", index) if isinstance(index, dict) else index
+        return Data((), indexes)
+
+    def admit(self, data: Data) -> None:
+        pass
+
+    def translate(self, filter: Filter, data: Data) -> Any:
+        return {"filter": filters.translate(filter)}
+
+    @contextmanager
+    def load(self, data: Data) -> Iterator[Ask]:
+        with self._collection(data) as name:
+            yield lambda asked: self._ask(name, data, asked)
+
+    @contextmanager
+    def _collection(self, data: Data) -> Iterator[str]:
+        from qdrant_client import models
+
+        client, name = self._client, scratch_name()
+        config = models.CreateCollection(**_config(data))
+        client.create_collection(
+            name, config.vectors, config.sparse_vectors, strict_mode_config=config.strict_mode_config
+        )
+        try:
+            for key, schema in data.indexes.items():
+                index = models.CreateFieldIndex(field_name=key, field_schema=schema)
+                client.create_payload_index(name, key, index.field_schema)
+            if data.points:
+                client.upsert(name, [models.PointStruct(**point) for point in deepcopy(_points(data))])
+            yield name
+        finally:
+            client.delete_collection(name)
+
+    def _ask(self, name: str, data: Data, asked: Any) -> Answer:
+        from asktwice.stores.qdrant import answers
+        from asktwice.stores.qdrant.edge_client import query_arguments
+
+        client, (operation, request) = self._client, parse_request(asked)
+        match operation:
+            case "filter":
+                return self._matching(name, data, request)
+            case "count":
+                return Answer(count=client.count(name, count_filter=request.filter, exact=True).count)
+            case "delete":
+                with self._collection(data) as doomed:
+                    client.delete(doomed, request)
+                    left = set(self._matching(doomed, data, None).ids or ())
+                    return matched(point.id for point in data.points if point.id not in left)
+            case "scroll":
+                arguments = {name: value for name, value in query_arguments(request).items() if name != "query_filter"}
+                arguments["with_payload"] = True
+                return answers.of_scroll(client.scroll(name, scroll_filter=request.filter, **arguments), arguments)
+        arguments = query_arguments(request) | {"with_payload": True}
+        if self._address.host:
+            from qdrant_client import models
+
+            arguments["search_params"] = models.SearchParams(exact=_may(data, "search_allow_exact", True))
+        found = client.query_points(name, **deepcopy(arguments)).points
+        answers.refuse_tied_prefetch(client, name, arguments)
+        return answers.of_query(found, arguments)
+
+    def _matching(self, name: str, data: Data, filter: Any) -> Answer:
+        ids, offset, limit = [], None, min(_PAGE, _may(data, "max_query_limit", _PAGE))
+        while True:
+            page, offset = self._client.scroll(name, filter, limit=limit, offset=offset, with_payload=False)
+            ids += [point.id for point in page]
+            if offset is None:
+                return matched(ids)
+
+    def ping(self) -> None:
+        if self._address.host:
+            with reaching(self._address, "qdrant"):
+                self._client.get_collections()
+
+    def script(self, data: Data, asked: Any) -> str:
+        from asktwice.stores.qdrant.wire import to_wire
+
+        operation, request = parse_request(asked)
+        body, config, points = to_wire(request), _config(data), _points(data)
+        everything = {"limit": min(len(points) + 1, _may(data, "max_query_limit", len(points) + 1))}
+        if operation == "filter":
+            body = {"filter": body, **everything}
+        common = {"operation": operation, "body": body, "points": points, "everything": everything}
+        if self.kind != EDGE:
+            return render_script(__package__, address=self._address, config=config, indexes=data.indexes, **common)
+        return render_script(__package__, "repro_edge", calls=edge_calls, config=config, indexes=data.indexes, **common)
+
+
+def parse_request(asked: dict[str, Any]) -> tuple[str, Any]:
+    """Through the installed client's models, so that every target gets what a server would."""
+    from qdrant_client import models
+
+    ((operation, body),) = asked.items()
+    if operation == "delete":
+        model: Any = models.PointIdsList if isinstance(body, dict) and "points" in body else models.FilterSelector
+    else:
+        names = {"filter": "Filter", "count": "CountRequest", "scroll": "ScrollRequest", "query_points": "QueryRequest"}
+        model = getattr(models, names[operation])
+    try:
+        return operation, model.model_validate(deepcopy(body))
+    except ValueError as error:
+        raise Unsupported("This qdrant-client does not accept the request") from error
+
+
+def check_request(asked: dict[str, Any]) -> None:
+    try:
+        parse_request(asked)
+    except Unsupported as error:
+        raise InputError(f"{error}: {cause_of(error.__cause__ or error)}. Write it as the REST API does.") from None
+
+
+def _may(data: Data, setting: str, default: Any) -> Any:
+    return (data.strict_mode or {}).get(setting, default)
+
+
+def _points(data: Data) -> list[dict[str, Any]]:
+    return [{"id": point.id, "vector": point.vectors, "payload": point.payload} for point in data.points]
+
+
+def _config(data: Data) -> dict[str, Any]:
+    """A vector's name chooses its distance, or for a sparse one its modifier."""
+    vectors = {name: vector for point in data.template for name, vector in point.vectors.items()}
+    dense = {
+        name: {"size": len(vector), "distance": name.title() if name.title() in _DISTANCES else "Cosine"}
+        for name, vector in vectors.items()
+        if isinstance(vector, list)
+    }
+    sparse = {name: {"modifier": "idf"} if name == "idf" else {} for name in vectors if name not in dense}
+    config = {"vectors": dense or {"dot": {"size": 2, "distance": "Dot"}}, "sparse_vectors": sparse}
+    return config | ({"strict_mode_config": dict(data.strict_mode)} if data.strict_mode else {})
