@@ -2,6 +2,7 @@
 
 import re
 import uuid
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from copy import deepcopy
@@ -30,7 +31,8 @@ def open_probe(target: str) -> Iterator[ProbeTarget]:
     if backend not in _PACKAGES:
         spellings = ", ".join(f"llamaindex-{name}:" for name in _PACKAGES)
         raise InputError(f"LlamaIndex targets are temporary and take no path. Write one of {spellings}")
-    with ExitStack() as stack:
+    with ExitStack() as stack, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message="Payload indexes have no effect")
         yield LlamaProbe(backend, stack)
 
 
