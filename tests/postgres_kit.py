@@ -19,6 +19,11 @@ def clustered(rows, dimensions=16, seed=0, clusters=20, spread=0.6):
     return (centres[random.integers(clusters, size=rows)] + noise).astype(np.float32)
 
 
+def noise(rows, dimensions=24, seed=0):
+    """Vectors with no structure, which are hard for any index."""
+    return np.random.default_rng(seed).normal(size=(rows, dimensions)).astype(np.float32)
+
+
 def literal(vector):
     return "[" + ",".join(map(repr, np.asarray(vector).tolist())) + "]"
 

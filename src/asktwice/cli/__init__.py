@@ -8,7 +8,7 @@ from typing import Any, TextIO
 
 import typer
 
-from asktwice.cli import demo, indexes, options, probe, recall, score, sql, truth
+from asktwice.cli import demo, guard, indexes, lab, options, probe, recall, score, sql, truth, tune
 from asktwice.model.errors import InputError, Refusal
 from asktwice.model.secrets import redact
 from asktwice.model.verdict import Verdict
@@ -26,7 +26,20 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.callback()(options.version)
-for _command in (demo.demo, indexes.indexes, recall.recall, truth.truth, score.score, probe.probe):
+for _command in (
+    demo.demo,
+    indexes.indexes,
+    recall.recall,
+    guard.approve,
+    guard.check,
+    guard.history,
+    guard.retire,
+    tune.tune,
+    probe.probe,
+    truth.truth,
+    score.score,
+    lab.lab,
+):
     app.command()(_command)
 app.add_typer(sql.app, name="sql")
 

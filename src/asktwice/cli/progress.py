@@ -12,9 +12,14 @@ from asktwice.report.terminal import say
 
 
 class _Plain(Progress):
+    def __init__(self) -> None:
+        self._last = ""
+
     def announce(self, message: str) -> None:
-        say(message)
-        sys.stdout.flush()
+        if message != self._last:
+            say(message)
+            sys.stdout.flush()
+        self._last = message
 
 
 class _Bar(Progress):

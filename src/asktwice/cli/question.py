@@ -1,9 +1,6 @@
 """The options that say what to measure. Every command that measures a store takes them all."""
 
-import functools
-import inspect
 import secrets
-from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -11,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from asktwice.cli.options import AtLeast, K, Seed
+from asktwice.cli.options import AtLeast, Seed
 from asktwice.model.errors import InputError
 from asktwice.model.metric import Metric
 from asktwice.model.sizes import parse_size
@@ -25,7 +22,6 @@ Target = Annotated[
         metavar="TARGET", show_default=False, help="A URL or a libpq string. Left out, PG* variables decide."
     ),
 ]
-MaxScan = Annotated[str, typer.Option(metavar="SIZE", help="Refuse to read more than this for one index.")]
 
 
 class DrawnSource(StrEnum):
@@ -45,7 +41,7 @@ def _text(flag: str, metavar: str, help: str) -> Any:
 @dataclass(frozen=True)
 class Question:
     index: Annotated[list[str] | None, _text("--index", "NAME", "Only this index. Repeatable.")] = None
-    k: K = 10
+    k: Annotated[int | None, typer.Option("-k", min=1, metavar="K", help="Neighbours a query.  [default: 10]")] = None
     sample: Annotated[int | None, typer.Option(min=1, metavar="N", help="Queries from each source.")] = None
     queries: Annotated[str | None, _text("--queries", "FILE", "Real queries: a vector file or a query log.")] = None
     queries_sql: Annotated[str | None, _text("--queries-sql", "SQL", "Real queries, from a SELECT.")] = None
@@ -62,9 +58,14 @@ class Question:
     truth: Annotated[TruthBy, typer.Option(help="Who computes the truth, where the oracle could.")] = TruthBy.ORACLE
     metric: Annotated[str | None, _text("--metric", "NAME", "The distance to judge by, if not the index's.")] = None
     operator: Annotated[str | None, _text("--operator", "OP", "Which operator, if an index has several.")] = None
-    max_scan: MaxScan = "10GiB"
+    max_scan: Annotated[str | None, _text("--max-scan", "SIZE", "Read no more for an index.  [default: 10GiB]")] = None
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Stop after saying how much would be read.")] = False
+    no_diagnose: Annotated[bool, typer.Option("--no-diagnose", help="Do not look for causes.")] = False
     seed: Seed = None
+
+    @property
+    def files(self) -> tuple[Path | str | None, ...]:
+        return self.queries, self.statement, self.truth_statement
 
     def request(self) -> "Request":
         from asktwice.measure.request import Request, Source
@@ -78,44 +79,30 @@ class Question:
         return Request(
             seed=pick_seed(self.seed),
             indexes=tuple(self.index or ()),
-            k=self.k,
+            k=self.k or 10,
             sample=self.sample,
             queries=table,
             queries_sql=self.queries_sql,
             source=Source(self.source) if self.source else None,
             at_least=self.at_least,
-            max_scan=parse_size(self.max_scan),
+            max_scan=None if self.max_scan is None else parse_size(self.max_scan),
+            diagnose=not self.no_diagnose,
+            queries_file=str(Path(self.queries).expanduser().absolute()) if self.queries else None,
+            query_column=self.query_column,
             dry_run=self.dry_run,
             scope=Scope(
                 operator=self.operator,
                 metric=Metric.parse(self.metric) if self.metric else None,
                 where=self.where,
                 per=self.per,
-                statement=_read_sql(self.statement),
-                truth_statement=_read_sql(self.truth_statement),
+                statement=read_sql(self.statement),
+                truth_statement=read_sql(self.truth_statement),
                 key=tuple(name.strip() for names in self.key or () for name in names.split(",")),
                 server_truth=self.truth is TruthBy.SERVER,
                 settings=parse_assignments(self.set_, "--set"),
                 settings_of=self.settings_of,
             ),
         )
-
-
-def takes_question(command: Callable[..., None]) -> Callable[..., None]:
-    """Spread a command's `question` parameter into one option for each field of Question."""
-    fields = inspect.signature(Question).parameters
-    own = inspect.signature(command).parameters
-    spread = [new for name, old in own.items() for new in (fields.values() if name == "question" else [old])]
-
-    @functools.wraps(command)
-    def with_question(**arguments: Any) -> None:
-        question = Question(**{name: arguments.pop(name) for name in fields})
-        command(question=question, **arguments)
-
-    parameters = [parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY) for parameter in spread]
-    with_question.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    with_question.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return with_question
 
 
 def pick_seed(seed: int | None) -> int:
@@ -133,7 +120,7 @@ def parse_assignments(assignments: list[str] | None, option: str) -> dict[str, s
     return parsed
 
 
-def _read_sql(path: Path | None) -> str | None:
+def read_sql(path: Path | None) -> str | None:
     if path is None:
         return None
     from asktwice.files.text import open_text

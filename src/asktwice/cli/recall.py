@@ -1,32 +1,21 @@
-import typer
-
-from asktwice.cli.options import Json
-from asktwice.cli.question import Question, Target, takes_question
-from asktwice.model.verdict import Verdict, worst
+from asktwice.cli.output import Output
+from asktwice.cli.question import Question, Target
+from asktwice.cli.spread import spread
 
 
-@takes_question
-def recall(*, target: Target = "", question: Question, json: Json = False) -> None:
+@spread
+def recall(*, target: Target = "", question: Question, out: Output) -> None:
     """Measure each vector index against an exact scan of the same snapshot.
 
     With no options: every index, at k = 10, on 1,000 stored rows and 1,000 displaced ones. Only reads.
     """
-    from asktwice.cli.progress import show_progress
     from asktwice.measure.recall import measure_recall
-    from asktwice.report.data import to_json
-    from asktwice.report.recall import print_details, print_recall
+    from asktwice.report.recall import print_recall
+    from asktwice.report.run import Run
     from asktwice.stores import open_store
 
-    request = question.request()
-    with show_progress(announce_on_stdout=not json) as progress:
-        results = measure_recall(open_store(target), request, progress)
-    refusals = [result for result in results if result.verdict is Verdict.REFUSED]
-    if json:
-        print(to_json(results))
-    elif request.dry_run:
-        print_details(refusals)
-    else:
-        print()
-        print_recall(results)
-    if refusals or not request.dry_run:
-        raise typer.Exit(worst(result.verdict for result in results).exit_code)
+    out.protect(*question.files)
+    store, request = open_store(target), question.request()
+    with out.progress() as progress:
+        results = measure_recall(store, request, progress)
+    out.finish(Run("recall", store.name, results), print_recall)

@@ -1,0 +1,1 @@
+"""Watch recall over time, and find the setting that keeps it."""

@@ -29,7 +29,7 @@ def announce(index: Index, size: int, progress: Progress) -> None:
 
 
 def require_affordable(session: Session, request: Request, size: int) -> None:
-    if size <= request.max_scan:
+    if size <= request.scan_limit:
         return
     ways = [f"allow it with --max-scan {-(-size >> 30)}GiB, best on a standby", "narrow it with --where"]
     how = ""
@@ -38,6 +38,6 @@ def require_affordable(session: Session, request: Request, size: int) -> None:
         ways.append("ask fewer queries with --sample")
     raise Refusal(
         "scan-too-large",
-        f"The truth would read about {format_size(size)}{how}, and --max-scan is {format_size(request.max_scan)}.",
+        f"The truth would read about {format_size(size)}{how}, and --max-scan is {format_size(request.scan_limit)}.",
         f"Either {', or '.join(ways)}.",
     )

@@ -1,11 +1,12 @@
 """Measure the recall of a store's indexes."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
 from asktwice.measure import budget
+from asktwice.measure.diagnose import Case, with_causes
 from asktwice.measure.request import DEFAULT_SAMPLE, Request, Source
 from asktwice.measure.results import identify, measured, reconcile, refused
 from asktwice.measure.sources import Sample, draw_samples
@@ -19,15 +20,24 @@ from asktwice.stores.protocol import Index, Scope, Session, Store
 
 # Under a contract, this many times the sample is drawn; the rest is asked only if the first part cannot tell.
 RESERVE = 4
+_OF_ONE_SOURCE = ("no-room", "no-neighbours", "search-failed")
 
 Outcome = TypeVar("Outcome")
+
+
+@dataclass(frozen=True)
+class Measurement:
+    results: Sequence[Result]
+    asked: Mapping[str, Asked]  # by source, for the results that have a score
+    trial: Trial
+    scan_bytes: int
 
 
 def measure_recall(store: Store, request: Request, progress: Progress) -> list[Result]:
     def job(index: Index, session: Session) -> list[Result]:
         if request.dry_run:
-            return [_estimate(index, session, request, progress)]
-        return _measure(index, session, request, progress)
+            return [estimate(index, session, request, progress)]
+        return explained(measure_index(index, session, request, progress), request)
 
     return each_index(store, request, job)
 
@@ -77,7 +87,7 @@ def _is_beside_the_point(result: Result) -> bool:
     return result.score is None and any(f.code in ("other-index", "not-applicable") for f in result.findings)
 
 
-def _estimate(index: Index, session: Session, request: Request, progress: Progress) -> Result:
+def estimate(index: Index, session: Session, request: Request, progress: Progress) -> Result:
     queries = budget.queries_expected(session, request, request.sample or DEFAULT_SAMPLE)
     size = budget.bytes_to_read(session, request, queries)
     budget.announce(index, size, progress)
@@ -107,7 +117,7 @@ def draw_within_budget(
     budget.require_affordable(session, request, size)
     session.example()
     progress.start("Drawing queries")
-    samples = draw_samples(session, request, most if size_for(most) <= request.max_scan else first, request.seed)
+    samples = draw_samples(session, request, most if size_for(most) <= request.scan_limit else first, request.seed)
     if request.queries_sql is not None and reference_for(session).scans_for_each_query:
         size = budget.bytes_to_read(session, request, sum(len(s.queries) for s in samples if isinstance(s, Sample)))
         budget.announce(index, size, progress)
@@ -115,13 +125,13 @@ def draw_within_budget(
     return samples, size
 
 
-def _measure(index: Index, session: Session, request: Request, progress: Progress) -> list[Result]:
+def measure_index(index: Index, session: Session, request: Request, progress: Progress) -> Measurement:
     first = request.sample or DEFAULT_SAMPLE
     most = first * RESERVE if request.sample is None and request.at_least is not None else first
     samples, size = draw_within_budget(index, session, request, progress, first, most)
     queries = [query for sample in samples if isinstance(sample, Sample) for query in sample.queries]
     trial = Trial(session, request.k, queries, progress)
-    results = []
+    results, by_source = [], {}
     for sample in samples:
         if not isinstance(sample, Sample):
             results.append(refused(index, request, sample[0], sample[1].finding))
@@ -130,14 +140,24 @@ def _measure(index: Index, session: Session, request: Request, progress: Progres
             asked = _ask_until_settled(trial, sample, first, request.at_least)
             result = measured(index, request, trial, sample, asked)
             results.append(replace(result, details={**result.details, "scan_bytes": size}))
+            by_source[str(sample.source)] = asked
         except Refusal as refusal:
             if refusal.finding.code not in _OF_ONE_SOURCE:
                 raise
             results.append(refused(index, request, sample.source, refusal.finding))
-    return reconcile(results)
+    return Measurement(reconcile(results), by_source, trial, size)
 
 
-_OF_ONE_SOURCE: Sequence[str] = ("no-room", "no-neighbours", "search-failed")
+def explained(measurement: Measurement, request: Request) -> list[Result]:
+    if not request.diagnose:
+        return list(measurement.results)
+    cases = [
+        Case(result, measurement.trial, measurement.asked[result.query_source], request.at_least)
+        for result in measurement.results
+        if result.score
+    ]
+    diagnosed = iter(with_causes(request.scope, cases))
+    return [next(diagnosed) if result.score else result for result in measurement.results]
 
 
 def _ask_until_settled(trial: Trial, sample: Sample, first: int, at_least: float | None) -> Asked:

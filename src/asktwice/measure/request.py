@@ -28,12 +28,15 @@ class Request:
     k: int = 10
     sample: int | None = None  # None leaves the size to us
     queries: "QueryTable | None" = None
+    queries_file: str | None = None  # where `queries` came from, so that a check can read it again
+    query_column: str | None = None
     queries_sql: str | None = None
     source: Source | None = None
     at_least: float | None = None
     scope: Scope = field(default_factory=Scope)
-    max_scan: int = DEFAULT_MAX_SCAN
+    max_scan: int | None = None
     dry_run: bool = False
+    diagnose: bool = True
 
     def __post_init__(self) -> None:
         if sum(choice is not None for choice in (self.queries, self.queries_sql, self.source)) > 1:
@@ -44,6 +47,10 @@ class Request:
             raise InputError("--truth-statement and --key describe a statement. Give it with --statement.")
         if self.scope.truth_statement is not None and self.scope.server_truth:
             raise InputError("--truth-statement and --truth each say where the truth comes from. Give one.")
+
+    @property
+    def scan_limit(self) -> int:
+        return DEFAULT_MAX_SCAN if self.max_scan is None else self.max_scan
 
     @property
     def sources(self) -> tuple[Source, ...]:

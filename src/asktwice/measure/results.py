@@ -1,7 +1,9 @@
 """Assemble a Result from what was asked, or from why nothing was."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from typing import Any
 
 import numpy as np
 
@@ -36,8 +38,21 @@ def identify(index: Index, request: Request) -> dict[str, object]:
         "where": scope.where,
         "per": scope.per,
         "statement": scope.statement,
+        "variant": variant_of({"position": index.position, **asdict(scope)}),
         "at_least": request.at_least,
     }
+
+
+def variant_of(question: Mapping[str, Any]) -> str:
+    """A few words that tell one question put to an index from another; none for the bare one."""
+    parts = [
+        f"{name} {' '.join(question[name].split())}" for name in ("operator", "where", "per") if question.get(name)
+    ]
+    if question["position"] > 1:
+        parts.insert(0, f"column {question['position']}")
+    if question.get("statement"):
+        parts.append(f"statement {hashlib.sha256(' '.join(question['statement'].split()).encode()).hexdigest()[:8]}")
+    return ", ".join(parts)
 
 
 def refused(index: Index, request: Request, source: Source, finding: Finding) -> Result:

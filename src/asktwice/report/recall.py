@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
+from asktwice.model.sizes import format_size
 from asktwice.model.verdict import Finding
+from asktwice.report.run import Run
 from asktwice.report.terminal import (
     paragraph,
     print_evidence,
@@ -19,35 +21,50 @@ from asktwice.scoring.result import Result
 _GROUPS_SHOWN = 5
 
 
-def print_recall(results: Sequence[Result]) -> None:
-    print_summary(results)
-    print_details(results)
-    print_notes(results)
+def title(result: Result) -> str:
+    variant = result.details.get("variant")
+    return f"{result.index} ({variant})" if variant else result.index
+
+
+def print_recall(run: Run) -> None:
+    if not print_estimates(run):
+        print_summary(run.results)
+        print_details(run.results)
+        print_notes(run.results)
+
+
+def print_estimates(run: Run) -> bool:
+    """If this is a dry run, print what it has to say and return True."""
+    if len(run.measured) == len(run.results):
+        return False
+    print_details(run.measured)
+    sizes: dict[str, Any] = {title(result): result.details.get("scan_bytes", 0) for result in run.results}
+    say(f"A dry run: nothing was measured. It would read about {format_size(sum(sizes.values()))} in all.")
+    return True
 
 
 def print_details(results: Sequence[Result]) -> None:
-    for _, of_index in groupby(results, lambda result: (result.index, result.details.get("column"))):
+    for _, of_index in groupby(results, lambda result: (title(result), result.details["column"])):
         _print_index(list(of_index))
 
 
-def print_notes(results: Sequence[Result]) -> None:
+def print_notes(results: Sequence[Result], notes: bool = True) -> None:
     say()
-    every: list[Any] = [result.details.get("notes", ()) for result in results]
-    for note in dict.fromkeys(note for notes in every for note in notes):
+    every: list[Any] = [result.details.get("notes", ()) for result in results if notes]
+    for note in dict.fromkeys(note for listed in every for note in listed):
         paragraph(note, indent="")
-    if any(result.score for result in results):
-        say(f"Seed {results[0].seed}.")
+    if seeds := dict.fromkeys(str(result.seed) for result in results if result.score):
+        say(f"Seed {', '.join(seeds)}.")
 
 
 def _print_index(results: Sequence[Result]) -> None:
     details: Mapping[str, Any] = max((result.details for result in results), key=len)
     say()
-    say("{}: {access_method} on {table}, {column} {operator}".format(results[0].index, **details))
+    say("{}: {access_method} on {table}, {column} {operator}".format(title(results[0]), **details))
     if details.get("rows") is not None:
         metric = f", {details['metric']}" if details["metric"] else ""
         role = f", as role {details['role']}" if details.get("role") else ""
-        scope = "".join(f", {name} {details[name]}" for name in ("where", "per") if details[name])
-        paragraph(f"{details['rows']:,} rows{scope}{metric}, truth by {details['truth']}{role}")
+        paragraph(f"{details['rows']:,} rows{metric}, truth by {details['truth']}{role}")
     by_source: dict[str, list[str]] = {}
     for setting in details.get("settings", ()):
         by_source.setdefault(setting.source, []).append(f"{setting.name}={setting.value}")

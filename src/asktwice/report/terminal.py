@@ -80,11 +80,16 @@ def print_summary(results: Sequence[Result], subject: str = "index") -> None:
                 str(result.k),
                 span(result.score.judged_recall if result.score else None),
                 f"{result.score.distribution.share_below_half:.1%}" if result.score else "-",
-                result.verdict,
+                "measured" if _promises_nothing(result) else result.verdict,
             )
             for result in results
         ),
     )
+
+
+def _promises_nothing(result: Result) -> bool:
+    """With no contract to keep, "ok" would read as praise for any figure at all."""
+    return result.verdict is Verdict.OK and result.details.get("at_least", 0) is None
 
 
 def print_evidence(result: Result, already_said: Iterable[Finding] = ()) -> None:
@@ -100,7 +105,8 @@ def print_evidence(result: Result, already_said: Iterable[Finding] = ()) -> None
 
 def print_findings(findings: Iterable[Finding]) -> None:
     for finding in findings:
-        paragraph(f"{finding.code}: {finding.message} {finding.remedy}".rstrip(), bullet="- ")
+        message = finding.message.replace("\n", " ")
+        paragraph(f"{finding.code}: {message} {finding.remedy}".rstrip(), bullet="- ")
 
 
 def _worst(query: WorstQuery) -> str:

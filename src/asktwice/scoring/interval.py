@@ -35,6 +35,16 @@ def mean_interval(values: ArrayLike, alpha: float = 0.05) -> Interval:
     return _interval(levels, counts, alpha)
 
 
+def shown_above(values: ArrayLike, bar: float, alpha: float) -> bool:
+    """A one-sided test that the mean is above `bar`, wrong at most `alpha` of the time."""
+    return _rejects(*_tally(values), bar, alpha)
+
+
+def equivalent_z(alpha: float) -> float:
+    """About how many standard errors a large sample's mean must clear a bar by, for `shown_above`."""
+    return math.sqrt(2 * math.log(len(_STAKES) / alpha))
+
+
 def sample_to_clear(values: ArrayLike, bar: float, alpha: float = 0.05) -> int | None:
     """How many values like these put the whole interval on one side of `bar`; None if no sample would."""
     levels, counts = _tally(values)
@@ -69,9 +79,13 @@ def _lower_bound(levels: Floats, counts: Floats, mean: float, alpha: float) -> f
         return 0.0
     for _ in range(_BISECTIONS):
         candidate = (rejected + kept) / 2
-        log_wealth = np.log1p(np.outer(_STAKES, levels / candidate - 1)) @ counts
-        if np.logaddexp.reduce(log_wealth) >= math.log(len(_STAKES) / alpha):
+        if _rejects(levels, counts, candidate, alpha):
             rejected = candidate
         else:
             kept = candidate
     return rejected
+
+
+def _rejects(levels: Floats, counts: Floats, candidate: float, alpha: float) -> bool:
+    log_wealth = np.log1p(np.outer(_STAKES, levels / candidate - 1)) @ counts
+    return bool(np.logaddexp.reduce(log_wealth) >= math.log(len(_STAKES) / alpha))

@@ -116,8 +116,7 @@ def judge(hits: Hits, score: Score, at_least: float | None) -> tuple[Verdict, li
     judged, strict = score.judged_recall, score.judged_recall_without_tolerance
     if at_least is not None and judged.high < at_least:
         message = f"Recall is at most {judged.high:.3f}, below the contract of {at_least:g}."
-        remedy = "Raise the search effort, or rebuild the index with more care."
-        return Verdict.CRITICAL, [Finding("contract-broken", message, remedy), *findings]
+        return Verdict.CRITICAL, [Finding("contract-broken", message), *findings]
     if judged.value - strict.value > TIE_SENSITIVITY:
         message = (
             f"Recall is {judged.value:.3f} if distances within float32 rounding count as ties, and "
@@ -156,7 +155,6 @@ def _short_results(hits: Hits, score: Score) -> Finding | None:
         f"{_share(short)} got fewer rows than exist for them "
         f"({hits.returned[short].mean():.1f} of {hits.available[short].mean():.1f} on average). "
         "Each missing row counts as a miss.",
-        "Widen the search, so that enough candidates are left after filtering.",
     )
 
 

@@ -1,8 +1,8 @@
 """What the jobs need of an engine."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping, Sequence, Set
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
@@ -12,6 +12,7 @@ from asktwice.model.metric import Metric
 from asktwice.model.progress import Progress
 from asktwice.model.vectors import Block, Ids, Ranked
 from asktwice.model.verdict import Finding
+from asktwice.stores.experiments import Knob, Lab
 
 if TYPE_CHECKING:
     from asktwice.files import QueryTable
@@ -163,6 +164,7 @@ class Session(ABC):
     metric: Metric | None
     reference: Reference | None = None  # None leaves the truth to the oracle
     reduced: ReducedCopy | None = None
+    is_filtered = False
 
     @abstractmethod
     def cost(self) -> Cost: ...
@@ -216,9 +218,40 @@ class Session(ABC):
     def select_queries(self, statement: str, most: int, seed: int) -> list[Query]:
         raise InputError("This store has no SQL. Give the queries as a file, with --queries.")
 
+    @abstractmethod
+    def rows_by_key(self, keys: Sequence[tuple[str, ...]]) -> list[Row]:
+        """Those of an earlier session's rows that are still in scope."""
+
+    @abstractmethod
+    def rows_by_fingerprint(self, marks: Set[str]) -> dict[str, Row]:
+        """One row in scope for each `fingerprint` that some row has."""
+
+    def knob(self, name: str | None = None) -> Knob | None:
+        """The named search setting, or else the index's own if we know it."""
+        return None
+
+    def experiments(self) -> AbstractContextManager[None]:
+        """Within this, a failure is a Refusal that leaves the session usable if it can."""
+        return nullcontext()
+
+    def diagnose(self, lab: Lab) -> list[Finding]:
+        """Causes of a poor recall that only this engine has."""
+        return []
+
+    def how_to_apply(self, settings: Settings) -> str:
+        return "\n".join(f"{name} = {value}" for name, value in settings.items())
+
+    def how_to_rebuild(self) -> str:
+        return "Rebuild the index with more generous build parameters."
+
 
 class Store(ABC):
     """A target. It holds no connection between calls."""
+
+    @property
+    @abstractmethod
+    def name(self) -> str:
+        """The same for every spelling of the target, with no secret in it. Needs no connection."""
 
     @abstractmethod
     def indexes(self) -> list[Index]: ...
@@ -226,6 +259,10 @@ class Store(ABC):
     @abstractmethod
     def choose(self, names: Sequence[str], scope: Scope) -> list[Index]:
         """What to measure: the named indexes, or else all that the scope can apply to."""
+
+    def find(self, earlier: Index, scope: Scope) -> Index | None:
+        """The index that now bears an earlier one's name."""
+        return next((index for index in self.indexes() if index.index == earlier.index), None)
 
     @abstractmethod
     def session(self, index: Index, scope: Scope) -> AbstractContextManager[Session]: ...

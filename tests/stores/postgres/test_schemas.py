@@ -113,7 +113,8 @@ def test_odd_names_a_domain_no_key_and_the_extension_elsewhere(items):
     items.run('CREATE DOMAIN unit AS "Ext 100%".vector(16) CHECK (VALUE IS NOT NULL)')
     items.run("""CREATE TABLE "a.b"."Tä""ble; $1" AS SELECT embedding::unit AS "向量 'x'" FROM items""")
     items.run(
-        """CREATE INDEX "[b]Índ""ex" ON "a.b"."Tä""ble; $1" USING hnsw (("向量 'x'"::"Ext 100%".vector(16)) "Ext 100%".vector_l2_ops)"""
+        """CREATE INDEX "[b]Índ""ex" ON "a.b"."Tä""ble; $1" """
+        """USING hnsw (("向量 'x'"::"Ext 100%".vector(16)) "Ext 100%".vector_l2_ops)"""
     )
     for name in ('[b]Índ"ex', '"a.b"."[b]Índ""ex"'):
         assert recalls(items.recall(*WIDE, "--index", name)) == [1, 1]

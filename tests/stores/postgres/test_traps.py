@@ -9,14 +9,10 @@ from asktwice.model.progress import Progress
 from asktwice.stores import open_store
 from asktwice.stores.protocol import Scope
 from command import codes, finding
-from postgres_kit import clustered, literal
+from postgres_kit import clustered, literal, noise
 
 ONE_LIST = "ivfflat (embedding vector_l2_ops) WITH (lists = 1)"
 MANY_LISTS = "ivfflat (embedding vector_l2_ops) WITH (lists = 100)"
-
-
-def noise(rows, dimensions=24, seed=0):
-    return np.random.default_rng(seed).normal(size=(rows, dimensions)).astype(np.float32)
 
 
 def saved(tmp_path, vectors):

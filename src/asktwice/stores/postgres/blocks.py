@@ -20,19 +20,11 @@ class BlockDecoder:
         self._width: int | None = None
 
     def from_copy(self, batches: Iterable[list[memoryview]]) -> Iterator[Block]:
-        first = True
-        for messages in batches:
-            if first and messages:
-                messages[0], first = messages[0][_COPY_HEADER_BYTES:], False
-            if messages and len(messages[-1]) == _COPY_TRAILER_BYTES:
-                messages.pop()
-            if not messages:
-                continue
+        for messages in copy_rows(batches):
             if len(set(map(len, messages))) == 1 and all(isinstance(c, FixedWidth) for c in self._codecs):
                 yield self._from_equal_rows(messages)
             else:
-                rows = (bytes(message) for message in messages)
-                yield self.from_fields([[row[span] for span in _spans(row)] for row in rows])
+                yield self.from_fields(list(map(fields_of, messages)))
 
     def _from_equal_rows(self, messages: list[memoryview]) -> Block:
         matrix = np.frombuffer(b"".join(messages), np.uint8).reshape(len(messages), -1)
@@ -57,6 +49,22 @@ class BlockDecoder:
         self._width = block.vectors.shape[1]
         groups = np.asarray(block.groups, np.int64) if self._grouped else None
         return Block(block.ids, block.vectors, groups, block.reduced)
+
+
+def copy_rows(batches: Iterable[list[memoryview]]) -> Iterator[list[memoryview]]:
+    """Without the COPY's header and trailer, and with no batch empty."""
+    first = True
+    for messages in batches:
+        if first and messages:
+            messages[0], first = messages[0][_COPY_HEADER_BYTES:], False
+        if messages and len(messages[-1]) == _COPY_TRAILER_BYTES:
+            messages.pop()
+        if messages:
+            yield messages
+
+
+def fields_of(row: memoryview) -> list[bytes]:
+    return [bytes(row[span]) for span in _spans(row)]
 
 
 def _spans(row: bytes | memoryview) -> Iterator[slice]:

@@ -11,7 +11,8 @@ _ROW_SECURITY = """
 _AS_THE_APPLICATION = "Connect as the application's role, and give what its policies read: --set app.tenant_id=VALUE."
 
 
-def _row_security(table: Table) -> tuple[bool, bool]:
+def row_security(table: Table) -> tuple[bool, bool]:
+    """Whether the table has it, and whether it applies to this role."""
     (record,) = table.transaction.records(_ROW_SECURITY, table.catalog.index.table_oid)
     return record["enabled"], record["active"]
 
@@ -22,7 +23,7 @@ def no_rows(table: Table, role: str) -> Refusal:
     if conditions and table.transaction.records(f"SELECT FROM {table.sql} LIMIT 1"):
         message = f"No row of {name} with a vector meets {' AND '.join(conditions)}."
         return Refusal("no-rows", message, "Check the filter, or measure when there are such rows.")
-    if _row_security(table)[1]:
+    if row_security(table)[1]:
         message = f"Row-level security lets {role} see no row of {name} that has a vector."
         return Refusal("no-visible-rows", message, _AS_THE_APPLICATION)
     return Refusal("no-rows", f"{name} has no row with a vector.", "Measure again once it is loaded.")
@@ -44,7 +45,7 @@ def coverage(table: Table, scope: Scope, role: str, census: Census | None) -> tu
                 "Index each child, or measure a search of them all with --statement.",
             )
         )
-    enabled, active = _row_security(table)
+    enabled, active = row_security(table)
     if active and census is not None:
         visible = census.rows
         if table.filters or table.per:

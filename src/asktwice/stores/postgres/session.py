@@ -1,17 +1,24 @@
 """One index in one snapshot."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
+from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING
+
+import psycopg
 
 from asktwice.model.errors import InputError, Refusal
 from asktwice.model.metric import Metric
 from asktwice.model.vectors import Block, Ids
-from asktwice.stores.postgres import given
+from asktwice.model.verdict import Finding
+from asktwice.stores.experiments import Knob, Lab
+from asktwice.stores.fingerprints import fingerprint, fingerprints
+from asktwice.stores.postgres import given, remedies
 from asktwice.stores.postgres.binding import Binding
 from asktwice.stores.postgres.catalog import PGVECTOR_METRICS, Catalog
-from asktwice.stores.postgres.coverage import coverage, no_rows
-from asktwice.stores.postgres.failures import blame
+from asktwice.stores.postgres.coverage import coverage, no_rows, row_security
+from asktwice.stores.postgres.diagnose import diagnose
+from asktwice.stores.postgres.failures import blame, refusal_for
 from asktwice.stores.postgres.identity import Identity
 from asktwice.stores.postgres.search import IndexSearch
 from asktwice.stores.postgres.server_truth import ServerTruth
@@ -56,6 +63,7 @@ class PostgresSession(Session):
         if scope.where is not None:
             with blame("--where", "Give a condition on the table's columns."), transaction.scoped():
                 transaction.explain(f"SELECT {table.source()}")
+        self.is_filtered = not scope.is_bare or row_security(table)[1]
         self.metric = spaces.judged.metric
         self._statement: Binding | None = None
         self._searcher: IndexSearch | StatementSearch = IndexSearch(table, steered=scope.is_bare)
@@ -159,6 +167,41 @@ class PostgresSession(Session):
 
     def names(self, ids: Sequence[int]) -> list[str]:
         return self.table.names(ids)
+
+    def rows_by_key(self, keys: Sequence[tuple[str, ...]]) -> list[Row]:
+        table = self.table
+        try:
+            with table.transaction.scoped():
+                found = table.look_up(table.key, [key for key in keys if len(key) == len(table.key)])
+        except psycopg.DataError:  # the key has changed its type
+            return []
+        return table.rows([row for rows in found for row in rows])
+
+    def rows_by_fingerprint(self, marks: Set[str]) -> dict[str, Row]:
+        table = self.table
+        every = fingerprints(table.scan([])) if self.metric else ((fingerprint(t), row) for row, t in table.texts())
+        found = {row: mark for mark, row in {mark: row for mark, row in every if mark in marks}.items()}
+        return {found[row.id]: row for row in table.rows(list(found))}
+
+    def knob(self, name: str | None = None) -> Knob | None:
+        return remedies.find_knob(self.table.transaction, self.table.catalog, self.settings, name)
+
+    @contextmanager
+    def experiments(self) -> Iterator[None]:
+        try:
+            with self.table.transaction.scoped():
+                yield
+        except psycopg.Error as error:
+            raise refusal_for(error, connection_lost=error.sqlstate is None) from None
+
+    def diagnose(self, lab: Lab) -> list[Finding]:
+        return diagnose(self, lab)
+
+    def how_to_apply(self, settings: Settings) -> str:
+        return remedies.how_to_apply(self.table.transaction, self.settings, self.scope, settings)
+
+    def how_to_rebuild(self) -> str:
+        return remedies.how_to_rebuild(self.table.transaction, self.table.catalog)
 
     def context(self, census: Census | None) -> Context:
         in_force = self.settings.in_force()

@@ -48,9 +48,9 @@ class SessionSettings:
         self._defaults = transaction.records(sql_file("role_settings"))
         self._sources: dict[str, str] = {}
         self._assumed: list[str] = []
-        self._borrowed_from = self._find_role(scope.settings_of) if scope.settings_of else None
-        if self._borrowed_from:
-            self._borrow(self._borrowed_from)
+        self.borrowed_from = self._find_role(scope.settings_of) if scope.settings_of else None
+        if self.borrowed_from:
+            self._borrow(self.borrowed_from)
         self.apply(scope.settings, "--set")
         self._sources |= {name.lower(): "--set" for name in scope.settings}
         self.role: str = transaction.value("SELECT current_user::text")
@@ -60,7 +60,7 @@ class SessionSettings:
 
     def apply(self, settings: Mapping[str, str], option: str) -> None:
         for name, value in settings.items():
-            self._check_name(name.lower(), option)
+            self.check_name(name.lower(), option)
             try:
                 with blame(option, "Give a value that it takes."):
                     self._transaction.set({name: value})
@@ -72,9 +72,9 @@ class SessionSettings:
         """Planning the search has loaded the operator's library, which may bring more settings."""
         self._known = self._read_known() | self._known
         for name in self._scope.settings:
-            self._check_name(name.lower(), "--set")
+            self.check_name(name.lower(), "--set")
 
-    def _check_name(self, name: str, option: str) -> None:
+    def check_name(self, name: str, option: str) -> None:
         if name in self._known or name in ("role", "session_authorization"):
             return
         prefix, dot, rest = name.partition(".")
@@ -169,7 +169,7 @@ class SessionSettings:
             for name in self._assumed
             if self._sources[name] != "--set"
         ]
-        if self._borrowed_from:
+        if self.borrowed_from:
             return findings
         for setting in in_force:
             if setting.name.startswith(self._prefix) and setting.source != "--set":

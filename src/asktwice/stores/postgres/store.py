@@ -17,7 +17,7 @@ from asktwice.stores.postgres.catalog import (
 )
 from asktwice.stores.postgres.failures import blame
 from asktwice.stores.postgres.session import PostgresSession
-from asktwice.stores.postgres.target import parse_target
+from asktwice.stores.postgres.target import name_of, parse_target
 from asktwice.stores.postgres.transaction import Transaction, snapshot
 from asktwice.stores.protocol import Index, Scope, Store
 
@@ -28,6 +28,17 @@ _LISTING_LOCK_TIMEOUT = "200ms"
 class PostgresStore(Store):
     def __init__(self, target: str) -> None:
         self._keywords = parse_target(target)
+
+    @property
+    def name(self) -> str:
+        return name_of(self._keywords)
+
+    def find(self, earlier: Index, scope: Scope) -> Index | None:
+        with snapshot(self._keywords) as transaction:
+            named = [o for o in list_orderings(transaction) if o.name == earlier.index]
+            named = [o for o in named if o.position == earlier.position] or named
+            named = [o for o in named if o.operator == earlier.operator] or named
+            return _describe(transaction, named[0]) if named else None
 
     def indexes(self) -> list[Index]:
         with snapshot(self._keywords) as transaction:

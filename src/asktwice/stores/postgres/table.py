@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
 from asktwice.model.vectors import Block
-from asktwice.stores.postgres.blocks import BlockDecoder
+from asktwice.stores.postgres.blocks import BlockDecoder, copy_rows, fields_of
 from asktwice.stores.postgres.catalog import Catalog, Column, Relation, quote_text
 from asktwice.stores.postgres.plans import clear_of_ordering_indexes, table_scans
 from asktwice.stores.postgres.rowids import RowIds, ctid_of
@@ -97,6 +97,14 @@ class Table:
         statement, decoder = self._select_blocks(groups)
         with clear_of_ordering_indexes(self.transaction, self.catalog, statement):
             yield from decoder.from_copy(self.transaction.copy_out(statement, _BLOCK_BYTES))
+
+    def texts(self) -> Iterator[tuple[int, str]]:
+        """Every row in scope, for values that only the server understands."""
+        statement = f"SELECT tableoid, ctid, {self.spaces.judged.value}::text {self.source()}"
+        with clear_of_ordering_indexes(self.transaction, self.catalog, statement):
+            for messages in copy_rows(self.transaction.copy_out(statement, _BLOCK_BYTES)):
+                for relation, ctid, text in map(fields_of, messages):
+                    yield self.ids.from_binary(relation, ctid), text.decode()
 
     def fetch(self, ids: Sequence[int], groups: Sequence[str]) -> Iterator[Block]:
         for condition in self._picking(ids):

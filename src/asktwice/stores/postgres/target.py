@@ -5,12 +5,14 @@ import re
 from typing import Any
 
 import psycopg
+from psycopg import pq
 from psycopg.conninfo import conninfo_to_dict
 
 from asktwice.model.errors import InputError
 
 _CONNECT_SECONDS = "10"
 _OLDEST_SERVER = 12
+_THIS_MACHINE = ("localhost", "127.0.0.1", "::1", "/var/run/postgresql", "/run/postgresql")
 _ENCODE = "Percent-encode @ / ? % and spaces in a password, or put it in PGPASSWORD or ~/.pgpass."
 
 
@@ -35,6 +37,18 @@ def parse_target(target: str) -> dict[str, Any]:
 def _password_spilled(keywords: dict[str, Any]) -> bool:
     host, port, database = (str(keywords.get(name, "")) for name in ("host", "port", "dbname"))
     return "@" in host[1:] or not re.fullmatch(r"[\d,]*", port) or ("@" in database and "user" not in keywords)
+
+
+def name_of(keywords: dict[str, Any]) -> str:
+    """The server and database. Not the role, since one role may approve and another check."""
+    defaults = {option.keyword.decode(): option.val.decode() for option in pq.Conninfo.get_defaults() if option.val}
+    given = {name: str(value) for name, value in keywords.items() if value}
+    if service := given.get("service"):
+        return f"service={service} dbname={given['dbname']}" if "dbname" in given else f"service={service}"
+    options = defaults | given
+    host = (options.get("host") or options.get("hostaddr") or "localhost").rstrip("/")
+    host = "localhost" if host.lower() in _THIS_MACHINE else host
+    return f"postgresql://{host}:{options.get('port', 5432)}/{options.get('dbname') or options.get('user')}"
 
 
 def connect(keywords: dict[str, Any]) -> psycopg.Connection[Any]:

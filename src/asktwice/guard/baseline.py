@@ -1,0 +1,138 @@
+"""A recall that was approved, with all that is needed to ask again."""
+
+import io
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from asktwice.measure.request import Request, Source
+from asktwice.model.errors import InputError
+from asktwice.model.metric import Metric
+from asktwice.model.secrets import names_a_secret, redact
+from asktwice.model.vectors import Floats
+from asktwice.scoring.hits import Hits
+from asktwice.stores.fingerprints import fingerprint
+from asktwice.stores.given import as_text, is_sparse
+from asktwice.stores.protocol import Index, Query, Scope, Value
+
+
+@dataclass(frozen=True)
+class Remembered:
+    """A query whose excluded rows are known by key and by fingerprint, since their ids will not last."""
+
+    query: Query
+    excluded: Sequence[tuple[tuple[str, ...] | None, str]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Baseline:
+    id: int = 0
+    index: str
+    source: Source
+    question: str  # tells the baselines of one index and source apart; see `question_of`
+    recipe: Mapping[str, Any]  # see `recipe_of`
+    conditions: Mapping[str, Any]  # the definition, settings and role at approval
+    seed: int
+    recalls: Floats  # of each query
+    packed_queries: bytes
+    accepted_lower: bool = False
+    approved_at: str = ""
+
+    @cached_property
+    def remembered(self) -> list[Remembered]:
+        return _unpack(self.packed_queries)
+
+    @property
+    def index_as_approved(self) -> Index:
+        return Index(**self.recipe["index"])
+
+    @property
+    def scope(self) -> Scope:
+        stored = self.recipe["scope"]
+        metric = Metric(stored["metric"]) if stored["metric"] else None
+        return Scope(**{**stored, "metric": metric, "key": tuple(stored["key"])})
+
+
+def question_of(index: Index, request: Request) -> str:
+    """Settings are no part of it: approving under other settings replaces a baseline, and is compared with it."""
+    scope = request.scope
+    asked = {"where": scope.where, "per": scope.per, "statement": scope.statement, "operator": scope.operator}
+    asked = {name: " ".join(text.split()) for name, text in asked.items() if text is not None}
+    return json.dumps({"k": request.k, "position": index.position, **asked}, sort_keys=True)
+
+
+def recipe_of(index: Index, request: Request) -> dict[str, Any]:
+    return {
+        "index": asdict(index),
+        "k": request.k,
+        "at_least": request.at_least,
+        "max_scan": request.max_scan,
+        "queries_file": request.queries_file,
+        "query_column": request.query_column,
+        "queries_sql": request.queries_sql,
+        "scope": asdict(request.scope),
+    }
+
+
+def require_no_secret(request: Request) -> None:
+    scope = request.scope
+    for name, value in scope.settings.items():
+        if names_a_secret(name) or redact(value) != value:
+            raise InputError(f"--set {name} would be stored with the baseline. Set it with ALTER ROLE or PGOPTIONS.")
+
+
+def pack_queries(asked: Sequence[Query], hits: Hits, keep_parameters: bool) -> bytes:
+    """The queries that have a neighbour, as an .npz with no pickle in it."""
+    queries = [query for query, available in zip(asked, hits.available, strict=True) if available]
+    values = [query.value for query in queries]
+    described = [
+        {
+            "name": query.name,
+            "text": query.value if isinstance(query.value, str) else None,
+            "group": query.group,
+            "parameters": {name: _plain(cell) for name, cell in query.parameters.items() if keep_parameters},
+            "excluded": [(row.key, fingerprint(row.value)) for row in query.excluded],
+        }
+        for query in queries
+    ]
+    arrays: dict[str, Any] = {"queries": np.frombuffer(json.dumps(described).encode(), np.uint8)}
+    if is_sparse(values[0]):
+        from scipy.sparse import vstack
+
+        rows = vstack(values, format="csr")
+        arrays |= {"data": rows.data, "indices": rows.indices, "indptr": rows.indptr, "shape": rows.shape}
+    elif not isinstance(values[0], str):
+        arrays["vectors"] = np.stack(values)
+    packed = io.BytesIO()
+    np.savez_compressed(packed, **arrays)
+    return packed.getvalue()
+
+
+def _plain(cell: object) -> object:
+    if isinstance(cell, list | tuple):
+        return [_plain(item) for item in cell]
+    return json.dumps(cell, default=str) if isinstance(cell, dict) else as_text(cell)
+
+
+def _unpack(packed: bytes) -> list[Remembered]:
+    with np.load(io.BytesIO(packed), allow_pickle=False) as arrays:
+        described = json.loads(arrays["queries"].tobytes())
+        values: Sequence[Value] = [entry["text"] for entry in described]
+        if "vectors" in arrays:
+            values = list(arrays["vectors"])
+        elif "data" in arrays:
+            from scipy.sparse import csr_array
+
+            rows = csr_array((arrays["data"], arrays["indices"], arrays["indptr"]), shape=tuple(arrays["shape"]))
+            values = [rows[[at]] for at in range(len(described))]
+    return [
+        Remembered(
+            Query(entry["name"], value, (), entry["group"], entry["parameters"]),
+            [(tuple(key) if key else None, mark) for key, mark in entry["excluded"]],
+        )
+        for entry, value in zip(described, values, strict=True)
+    ]

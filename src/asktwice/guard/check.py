@@ -1,0 +1,134 @@
+"""Measure every baseline again, and say whether recall has dropped."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from asktwice.guard.baseline import Baseline
+from asktwice.guard.comparing import compare_all
+from asktwice.guard.selection import Selection
+from asktwice.guard.state import State
+from asktwice.measure.recall import estimate, in_session
+from asktwice.measure.request import Request, Source
+from asktwice.measure.results import refused
+from asktwice.model.errors import InputError, Refusal
+from asktwice.model.progress import Progress
+from asktwice.model.verdict import Finding, Verdict
+from asktwice.scoring import drift
+from asktwice.scoring.result import Result
+from asktwice.stores.protocol import Index, Store
+
+_COMPARISONS_A_BASELINE = 2
+
+
+@dataclass(frozen=True)
+class Checked:
+    results: list[Result]
+    unapproved: list[str]
+    findings: list[Finding]  # of the run as a whole
+
+
+def check(
+    store: Store, state: State, selection: Selection, today: Request, limits: drift.Limits, progress: Progress
+) -> Checked:
+    """`today` gives the seed, and whatever is to be laid over the approved options."""
+    active = state.active()
+    baselines = [baseline for baseline in active if selection.matches(baseline)]
+    present = store.indexes()
+    approved = {baseline.index for baseline in active}
+    unapproved = list(dict.fromkeys(index.index for index in present if index.index not in approved))
+    if not baselines:
+        return Checked([], unapproved, [_nothing_to_check(state, bool(active))])
+    if not today.dry_run:
+        state.require_writable()
+    alpha = drift.FALSE_ALARMS / (_COMPARISONS_A_BASELINE * len(baselines))
+    together: dict[tuple[str, str], list[Baseline]] = {}
+    for baseline in baselines:
+        together.setdefault((baseline.index, json.dumps(baseline.recipe, sort_keys=True)), []).append(baseline)
+    results: list[Result] = []
+    for group in together.values():
+        found = _check_index(store, group, _request(group[0], today), limits, alpha, progress)
+        found = [_beside_baseline(result, baseline) for baseline, result in zip(group, found, strict=True)]
+        if not today.dry_run:
+            state.record_checks(list(zip(group, found, strict=True)))
+        results += found
+    return Checked(results, unapproved, [])
+
+
+def _nothing_to_check(state: State, has_others: bool) -> Finding:
+    if has_others:
+        return Finding("no-baselines", "No baseline matches these options.", "Approve them first, or leave them out.")
+    others = state.other_targets()
+    return Finding(
+        "no-baselines",
+        f"{state.path} holds no baseline for {state.target}, so nothing was checked."
+        + (f" It has some for {', '.join(others)}." if others else ""),
+        "Run `asktwice approve` first, with the same TARGET and --state.",
+    )
+
+
+def _request(baseline: Baseline, today: Request) -> Request:
+    recipe, scope = baseline.recipe, baseline.scope
+    new_queries = today.queries is not None or today.queries_sql is not None
+    return replace(
+        today,
+        indexes=(baseline.index,),
+        k=recipe["k"],
+        source=None,
+        at_least=recipe["at_least"] if today.at_least is None else today.at_least,
+        max_scan=recipe["max_scan"] if today.max_scan is None else today.max_scan,
+        queries_file=recipe["queries_file"],
+        query_column=recipe["query_column"],
+        queries_sql=today.queries_sql if new_queries else recipe["queries_sql"],
+        scope=replace(
+            scope,
+            settings={**scope.settings, **today.scope.settings},
+            settings_of=today.scope.settings_of or scope.settings_of,
+        ),
+    )
+
+
+def _check_index(
+    store: Store,
+    baselines: Sequence[Baseline],
+    request: Request,
+    limits: drift.Limits,
+    alpha: float,
+    progress: Progress,
+) -> list[Result]:
+    approved = baselines[0].index_as_approved
+
+    def all_of(finding: Finding, verdict: Verdict) -> list[Result]:
+        return [replace(refused(approved, request, b.source, finding), verdict=verdict) for b in baselines]
+
+    try:
+        index = store.find(approved, request.scope)
+        if index is None:
+            return all_of(_dropped(approved, baselines[0]), Verdict.CRITICAL)
+        if request.dry_run:
+            size = sum(len(baseline.recalls) for baseline in baselines) * _COMPARISONS_A_BASELINE
+            drawn = replace(request, queries=None, queries_sql=None, source=Source.ROWS, sample=size)
+            result = in_session(store, index, request.scope, lambda s: estimate(index, s, drawn, progress))
+            return [replace(result, query_source=baseline.source) for baseline in baselines]
+        job = partial(compare_all, index, baselines, request, limits, alpha, progress)
+        return in_session(store, index, request.scope, job)
+    except Refusal as refusal:
+        return all_of(refusal.finding, Verdict.REFUSED)
+    except InputError as error:
+        remedy = "Approve it again as it is now asked, and retire this baseline."
+        return all_of(Finding("cannot-replay", str(error), remedy), Verdict.REFUSED)
+
+
+def _dropped(index: Index, baseline: Baseline) -> Finding:
+    definition = baseline.conditions["definition"]
+    return Finding(
+        "index-dropped",
+        f"The index was approved at {baseline.approved_at} and is gone.",
+        "If that was meant, `asktwice retire` stops watching it." + (f" Else:\n{definition};" if definition else ""),
+    )
+
+
+def _beside_baseline(result: Result, baseline: Baseline) -> Result:
+    always = {"baseline": float(baseline.recalls.mean()), "current": None, "drift": None, "smallest_visible_drop": None}
+    return replace(result, details={**always, "approved_at": baseline.approved_at, **result.details})

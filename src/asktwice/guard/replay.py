@@ -1,0 +1,79 @@
+"""Bring a baseline's queries into today's snapshot, and find fresh ones to set beside them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from asktwice.files import read_queries
+from asktwice.guard.baseline import Baseline, Remembered
+from asktwice.measure.request import Request, Source
+from asktwice.measure.sources import Sample, draw_samples
+from asktwice.model.errors import InputError
+from asktwice.model.verdict import Finding
+from asktwice.stores.fingerprints import fingerprint
+from asktwice.stores.given import conform
+from asktwice.stores.protocol import Query, Row, Session
+
+# A source of real queries is taken for the approved one while fewer than this share of it are new.
+_NEW_ENOUGH = 0.1
+
+
+def replayed(session: Session, baseline: Baseline) -> dict[int, Query]:
+    """The approved queries that can be asked again, by their place in the baseline."""
+    remembered, example = baseline.remembered, session.example()
+    old = remembered[0].query.value
+    if type(old) is not type(example) or getattr(old, "shape", None) != getattr(example, "shape", None):
+        return {}
+    rows = _find_again(session, remembered)
+    queries = {}
+    for place, entry in enumerate(remembered):
+        found = [rows.get(wanted) for wanted in entry.excluded]
+        # Without its own row in the table a query would be a harder one, so the pair goes.
+        if all(found):
+            value = entry.query.value
+            value = conform(value[None], example)[0] if isinstance(value, np.ndarray) else value
+            queries[place] = replace(entry.query, value=value, excluded=tuple(row for row in found if row))
+    if queries and next(iter(queries.values())).group is not None:
+        spellings = session.spell_groups([str(query.group) for query in queries.values()])
+        return {place: replace(queries[place], group=group) for place, group in zip(queries, spellings, strict=True)}
+    return queries
+
+
+def _find_again(session: Session, remembered: Sequence[Remembered]) -> dict[object, Row]:
+    """By key while the row still has its vector. By vector, which takes a scan, if the keys are no use."""
+    wanted = list(dict.fromkeys(row for entry in remembered for row in entry.excluded))
+    by_key = {row.key: row for row in session.rows_by_key([key for key, _ in wanted if key])}
+    found: dict[object, Row] = {
+        (key, mark): by_key[key] for key, mark in wanted if key in by_key and fingerprint(by_key[key].value) == mark
+    }
+    if 2 * len(found) < len(wanted):
+        by_mark = session.rows_by_fingerprint({mark for key, mark in wanted if (key, mark) not in found})
+        found = {(key, mark): by_mark[mark] for key, mark in wanted if mark in by_mark} | found
+    return found
+
+
+def fresh(session: Session, baseline: Baseline, request: Request, count: int, seed: int) -> Sample:
+    """New queries of the baseline's source; none, with the reason, if it has nothing new."""
+    try:
+        if baseline.source is not Source.GIVEN:
+            request = replace(request, queries=None, queries_sql=None, source=baseline.source)
+        elif request.queries is None and request.queries_sql is None:
+            request = replace(request, queries=read_queries(request.queries_file or "", request.query_column))
+        (sample,) = draw_samples(session, request, count, seed)
+    except InputError as error:
+        message = f"Only the approved queries were asked. {error}"
+        return Sample(baseline.source, [], (Finding("no-fresh-queries", message),))
+    if not isinstance(sample, Sample):
+        raise sample[1]
+    if baseline.source is not Source.GIVEN:
+        return sample
+    known = {fingerprint(entry.query.value) for entry in baseline.remembered}
+    if np.mean([fingerprint(query.value) not in known for query in sample.queries]) >= _NEW_ENOUGH:
+        return sample
+    finding = Finding(
+        "no-fresh-queries",
+        "The queries are still the approved ones, so rows in places where they never look go unwatched.",
+        "Keep them current with asktwice.QueryLog, or approve once more without them, which adds drawn queries.",
+    )
+    return Sample(baseline.source, [], (finding,))

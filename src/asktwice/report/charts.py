@@ -1,0 +1,121 @@
+"""The geometry of the page's charts. The template draws it as SVG."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from asktwice.guard.state import Event
+from asktwice.model.verdict import Verdict
+from asktwice.report.terminal import figure
+
+WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 480, 220, 48, 456, 18, 176
+
+
+@dataclass(frozen=True)
+class Mark:
+    x: float
+    y: float
+    label: str
+    kind: str = ""
+    whisker: tuple[float, float] | None = None
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    x_title: str
+    x_ticks: Sequence[tuple[float, str]]
+    y_ticks: Sequence[tuple[float, str]]
+    bars: Sequence[Mark] = ()
+    marks: Sequence[Mark] = ()
+    lines: Sequence[Sequence[tuple[float, float]]] = ()
+    reference: Sequence[tuple[float, float]] = ()  # dashed: a baseline or a contract
+    key: str = ""
+    box: dict[str, int] = field(
+        default_factory=lambda: {"width": WIDTH, "height": HEIGHT, "left": LEFT, "right": RIGHT, "bottom": BOTTOM}
+    )
+
+
+def _scale(low: float, high: float, start: float, end: float) -> Callable[[float], float]:
+    return lambda value: round(start + (end - start) * ((value - low) / (high - low) if high > low else 0.5), 1)
+
+
+def _recall_axis(values: Sequence[float]) -> tuple[Callable[[float], float], list[tuple[float, str]]]:
+    step = next(step for step in (0.01, 0.02, 0.05, 0.1, 0.25) if 1 - min(values) <= 4 * step + 1e-9)
+    y = _scale(1 - 4 * step, 1, BOTTOM, TOP)
+    return y, [(y(1 - n * step), f"{1 - n * step:.2f}") for n in range(5)]
+
+
+def distribution(histogram: Sequence[int]) -> Chart:
+    x, y = _scale(-0.6, len(histogram) - 0.4, LEFT, RIGHT), _scale(0, max(histogram), BOTTOM, TOP)
+    return Chart(
+        "Queries by their recall",
+        "recall, rounded down",
+        [(x(tenth), f"{tenth / 10:g}") for tenth in range(len(histogram))],
+        [(y(0), "0")],
+        bars=[
+            Mark(x(at), y(count), f"{count:,}", "ruined" if at < 5 else "")
+            for at, count in enumerate(histogram)
+            if count
+        ],
+    )
+
+
+def history(events: Sequence[Event]) -> Chart:
+    times = [datetime.fromisoformat(event.at) for event in events]
+    seconds = [time.timestamp() for time in times]
+    x = _scale(seconds[0], seconds[-1], LEFT + 30, RIGHT - 30)
+    y, y_ticks = _recall_axis([v for event in events for v in (event.low, event.baseline) if v is not None])
+    form = "%Y-%m-%d" if (times[-1] - times[0]).days >= 2 else "%m-%d %H:%M"
+    marks, steps = [], []
+    for at, (event, second) in enumerate(zip(events, seconds, strict=True)):
+        until = x(seconds[at + 1]) if at + 1 < len(events) else RIGHT
+        steps += [(x(second), y(event.baseline)), (until, y(event.baseline))]
+        kind = "chosen" if event.kind == "approve" else "" if event.verdict is Verdict.OK else "alarm"
+        if event.current is not None and event.low is not None and event.high is not None:
+            label = f"{event.at} {event.kind}: {figure(event.current)}, {event.verdict}"
+            marks.append(Mark(x(second), y(event.current), label, kind, (y(event.low), y(event.high))))
+        elif event.kind == "check":
+            marks.append(Mark(x(second), BOTTOM, f"{event.at}: {event.verdict}, no figure", "alarm"))
+    return Chart(
+        "Recall over time",
+        "UTC",
+        list({x(seconds[at]): times[at].strftime(form) for at in (0, -1)}.items()),
+        y_ticks,
+        marks=marks,
+        lines=[[(mark.x, mark.y) for mark in marks if mark.whisker]],
+        reference=steps,
+        key="Dashed: the baseline. Ring: an approval. Diamond: a check that did not pass.",
+    )
+
+
+def tuning(curve: Sequence[Any], chosen: object, contract: float, knob: str) -> Chart:
+    speeds = [math.log(point.p50_ms) for point in curve]
+    x = _scale(min(speeds), max(speeds), LEFT + 20, RIGHT - 20)
+    y, y_ticks = _recall_axis([contract, *(point.recall.low for point in curve)])
+    marks = [
+        Mark(
+            x(speed),
+            y(point.recall.value),
+            f"{', '.join(f'{name}={value}' for name, value in point.settings.items())}: {figure(point.recall.value)}",
+            "chosen" if point.settings == chosen else "",
+            (y(point.recall.low), y(point.recall.high)),
+        )
+        for point, speed in zip(curve, speeds, strict=True)
+    ]
+    lines: dict[int, list[tuple[float, float]]] = {}
+    for point, mark in zip(curve, marks, strict=True):
+        lines.setdefault(len(point.settings), []).append((mark.x, mark.y))
+    ticks = [min(speeds) + (max(speeds) - min(speeds)) * n / 4 for n in range(5)]
+    return Chart(
+        f"Recall against latency, by {knob}",
+        "median ms a search (log scale)",
+        list({x(tick): f"{math.exp(tick):.2f}" for tick in ticks}.items()),
+        y_ticks,
+        marks=marks,
+        lines=list(lines.values()),
+        reference=[(LEFT, y(contract)), (RIGHT, y(contract))],
+        key="Dashed: the contract. Ring: the setting chosen.",
+    )

@@ -1,0 +1,126 @@
+"""The terminal reports of approve, check, history and tune."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from asktwice.guard.state import Event
+from asktwice.model.verdict import Verdict
+from asktwice.report.recall import print_details, print_estimates, print_notes, title
+from asktwice.report.run import Run
+from asktwice.report.terminal import figure, paragraph, print_findings, print_summary, say, span, table
+from asktwice.scoring.result import Result
+
+
+def number(value: Any, form: str = "") -> str:
+    if value is None:
+        return "-"
+    return format(round(value, 3) + 0.0, form) if form else figure(value)
+
+
+def print_approval(run: Run) -> None:
+    if print_estimates(run):
+        return
+    print_summary(run.results)
+    print_details(run.results)
+    print_notes(run.results)
+    approved = [result for result in run.results if result.details.get("approved")]
+    left = dict.fromkeys(result.index for result in run.results if not result.details.get("approved"))
+    if approved:
+        say(f"Approved {len(approved)} of {len(run.results)}, in {run.extras['state']}. Schedule `asktwice check`.")
+    if left:
+        say(f"Not approved: {', '.join(left)}.")
+
+
+def print_check(run: Run) -> None:
+    if print_estimates(run):
+        return
+    if run.results:
+        table(
+            ("index", "queries", "baseline", "current", "drift", "could see", "verdict"),
+            (
+                (
+                    title(result) + (f" at k = {result.k}" if result.k != 10 else ""),
+                    f"{result.queries:,} {result.query_source}" if result.queries else result.query_source,
+                    number(result.details["baseline"]),
+                    number(result.details["current"]),
+                    number(result.details["drift"], "+.3f"),
+                    number(result.details["smallest_visible_drop"], ".3f"),
+                    result.verdict,
+                )
+                for result in run.results
+            ),
+        )
+    print_details([result for result in run.results if result.verdict is not Verdict.OK])
+    for result in run.results:
+        if result.verdict is Verdict.OK and (news := [f for f in result.findings if f.code in _NEWS]):
+            say()
+            say(f"{title(result)}, {result.query_source}:")
+            print_findings(news)
+    print_findings(run.findings)
+    if run.unapproved:
+        say()
+        paragraph(f"No baseline, so not checked: {', '.join(run.unapproved)}.", indent="")
+    if run.results:
+        print_notes(run.results, notes=False)
+
+
+# What a check that passes still mentions.
+_NEWS = ("definition-changed", "setting-changed", "role-changed", "pairs-gone", "no-fresh-queries")
+
+
+def print_history(events: Sequence[Event], target: str, other_targets: Sequence[str]) -> None:
+    if not events:
+        say(f"No history for {target}." + (f" There is some for {', '.join(other_targets)}." if other_targets else ""))
+        return
+    table(
+        ("when", "what", "index", "queries", "k", "baseline", "current", "verdict", "note"),
+        (
+            (
+                event.at,
+                "approve lower" if event.accepted_lower else event.kind,
+                f"{event.index} ({event.variant})" if event.variant else event.index,
+                event.query_source,
+                str(event.k),
+                number(event.baseline),
+                number(event.current),
+                event.verdict if event.kind == "check" else "",
+                event.note or ("" if event.verdict is Verdict.OK else ", ".join(event.findings)),
+            )
+            for event in events
+        ),
+    )
+
+
+def print_tuning(run: Run) -> None:
+    if print_estimates(run):
+        return
+    for result in run.results:
+        print_details([result])
+        if "curve" in result.details:
+            _print_curve(result, result.details)
+    print_notes(run.results)
+
+
+def _print_curve(result: Result, details: Mapping[str, Any]) -> None:
+    say()
+    table(
+        ("setting", f"recall on {details['tuning_queries']:,} {result.query_source}", "p50 ms", "p95 ms", ""),
+        (
+            (
+                ", ".join(f"{name}={value}" for name, value in point.settings.items()),
+                span(point.recall),
+                f"{point.p50_ms:.2f}",
+                f"{point.p95_ms:.2f}",
+                "chosen" if point.settings == details["chosen"] else "",
+            )
+            for point in details["curve"]
+        ),
+        indent="  ",
+    )
+    say()
+    recall = span(result.score.judged_recall if result.score else None)
+    on_others = f"On {result.queries:,} other queries its recall is {recall}"
+    if details["chosen"]:
+        paragraph(f"{on_others}, which keeps {details['at_least']:g}. To apply it:\n{details['apply']}")
+    else:
+        paragraph(f"{result.verdict}: no setting is confirmed. Of the last one tried: {on_others.lower()}.")

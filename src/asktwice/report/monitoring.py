@@ -1,0 +1,94 @@
+"""Results for Prometheus and for CI servers."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+from xml.etree import ElementTree
+
+from asktwice.model.verdict import Finding, Verdict
+from asktwice.report.recall import title
+from asktwice.report.run import Run
+from asktwice.report.terminal import span
+from asktwice.scoring.result import Result
+
+# A result that has no such figure has no such series.
+_GAUGES: dict[str, tuple[str, Callable[[Result], Any]]] = {
+    "recall": ("Judged recall.", lambda r: r.score and r.score.judged_recall.value),
+    "recall_low": ("The bottom of its 95% interval.", lambda r: r.score and r.score.judged_recall.low),
+    "recall_high": ("The top of its 95% interval.", lambda r: r.score and r.score.judged_recall.high),
+    "queries": ("Queries that it rests on.", lambda r: r.queries),
+    "baseline_recall": ("The approved recall.", lambda r: r.details.get("baseline")),
+    "recall_drift": ("Current minus approved recall.", lambda r: r.details.get("drift")),
+    "smallest_visible_drop": ("The drop that a check would catch.", lambda r: r.details.get("smallest_visible_drop")),
+}
+_NOT_IN_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
+
+
+def to_prometheus(run: Run) -> str:
+    of_run = {"target": run.target, "command": run.command}
+
+    def labels(result: Result) -> dict[str, object]:
+        variant = result.details.get("variant", "")
+        return {**of_run, "index": result.index, "source": result.query_source, "k": result.k, "variant": variant}
+
+    lines: list[str] = []
+    for name, (meaning, read) in _GAUGES.items():
+        lines += _gauge(name, meaning, [(labels(result), read(result)) for result in run.measured])
+    states = [({**labels(r), "verdict": v}, int(r.verdict is v)) for r in run.measured for v in Verdict]
+    lines += _gauge("verdict", "1 for the result's verdict, 0 for the others.", states)
+    if run.command == "check":
+        lines += _gauge("unapproved_indexes", "Indexes with no baseline.", [(of_run, len(run.unapproved))])
+    lines += _gauge("exit_code", "The command's exit code.", [(of_run, run.exit_code)])
+    lines += _gauge("last_run_timestamp_seconds", "When it finished.", [(of_run, int(run.at.timestamp()))])
+    return "\n".join(lines) + "\n"
+
+
+def _gauge(name: str, meaning: str, samples: list[tuple[Any, Any]]) -> Iterator[str]:
+    known = {_label_text(labels): value for labels, value in samples if value is not None}
+    if known:
+        yield f"# HELP asktwice_{name} {meaning}"
+        yield f"# TYPE asktwice_{name} gauge"
+        yield from (f"asktwice_{name}{{{labels}}} {value!r}" for labels, value in known.items())
+
+
+def _label_text(labels: Mapping[str, object]) -> str:
+    def escaped(value: object) -> str:
+        return str(value).replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
+
+    return ",".join(f'{name}="{escaped(value)}"' for name, value in labels.items())
+
+
+def to_junit(run: Run) -> str:
+    """A broken contract is a failure. What we cannot vouch for is an error, never a skip."""
+    cases = [
+        (
+            f"{title(r)} [{r.query_source}, k={r.k}]",
+            r.verdict,
+            span(r.score.judged_recall if r.score else None),
+            r.findings,
+        )
+        for r in run.measured
+    ]
+    cases += [(finding.code, Verdict.REFUSED, "-", (finding,)) for finding in run.findings]
+    codes = [verdict.exit_code for _, verdict, _, _ in cases]
+    counts = {"tests": str(len(cases)), "failures": str(codes.count(1)), "errors": str(codes.count(3))}
+    suites = ElementTree.Element("testsuites", counts)
+    stamp = run.at.strftime("%Y-%m-%dT%H:%M:%S")
+    suite = ElementTree.SubElement(suites, "testsuite", counts, name=f"asktwice {run.command}", timestamp=stamp)
+    for name, verdict, recall, findings in cases:
+        case = ElementTree.SubElement(suite, "testcase", classname=run.target, name=name)
+        if verdict is Verdict.OK:
+            ElementTree.SubElement(case, "system-out").text = f"recall {recall}\n{_listed(findings)}"
+        else:
+            kind = "failure" if verdict.exit_code == 1 else "error"
+            message = f"{verdict}: {findings[0].message}" if findings else verdict
+            ElementTree.SubElement(
+                case, kind, type=verdict, message=message
+            ).text = f"recall {recall}\n{_listed(findings)}"
+    ElementTree.indent(suites)
+    text = ElementTree.tostring(suites, encoding="unicode")
+    return '<?xml version="1.0" encoding="utf-8"?>\n' + _NOT_IN_XML.sub("\ufffd", text) + "\n"
+
+
+def _listed(findings: tuple[Finding, ...]) -> str:
+    return "\n".join(f"{finding.code}: {finding.message} {finding.remedy}".rstrip() for finding in findings)

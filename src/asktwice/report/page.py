@@ -1,0 +1,28 @@
+"""One self-contained HTML page: no script, and nothing fetched."""
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from asktwice.guard.state import Event
+from asktwice.report import charts
+from asktwice.report.guard import number
+from asktwice.report.recall import title
+from asktwice.report.run import Run
+from asktwice.report.terminal import span
+
+
+def templates() -> Environment:
+    return Environment(
+        loader=PackageLoader("asktwice.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+
+
+def to_html(run: Run) -> str:
+    series: dict[tuple[str, str, str, int], list[Event]] = {}
+    for event in run.history:
+        series.setdefault((event.index, event.variant, event.query_source, event.k), []).append(event)
+    page = templates().get_template("run.html")
+    return page.render(run=run, series=series, charts=charts, span=span, number=number, title=title)

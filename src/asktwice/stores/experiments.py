@@ -1,0 +1,46 @@
+"""What a store needs in order to name the cause of a poor recall, and to have its search tuned."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Protocol
+
+from asktwice.model.vectors import Ids
+from asktwice.scoring.hits import Hits
+
+if TYPE_CHECKING:
+    from asktwice.stores.protocol import Query
+
+
+@dataclass(frozen=True)
+class Knob:
+    """A search setting that buys recall with time."""
+
+    name: str
+    current: int
+    least: int
+    most: int
+    bounds_results: bool = False  # a search returns no more rows than this
+    too_low: str = "search-too-narrow"  # the finding's code
+    # Settings worth trying beside it when the search is filtered.
+    for_filters: Mapping[str, str] = field(default_factory=dict)
+
+    def ladder(self, start: int) -> list[int]:
+        """Doubling from `start`, and ending at the most."""
+        values = [min(max(start, self.least, 1), self.most)]
+        while values[-1] < self.most:
+            values.append(min(2 * values[-1], self.most))
+        return values
+
+
+class Lab(Protocol):
+    """A few of the queries that went through the index, whose truth is already known."""
+
+    queries: Sequence["Query"]
+    true_ids: Ids
+    hits: Hits
+    depth: int
+
+    def ask(self, settings: Mapping[str, str]) -> Hits: ...
+
+    def helps(self, hits: Hits) -> bool:
+        """Whether these are surely and notably better than the lab's own."""

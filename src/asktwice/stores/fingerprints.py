@@ -1,0 +1,26 @@
+"""Know a stored vector again, in another session, whatever has become of its id."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from asktwice.model.vectors import Block
+from asktwice.stores.given import is_sparse
+from asktwice.stores.protocol import Value
+
+
+def fingerprint(value: Value) -> str:
+    if isinstance(value, str):
+        content = value.encode()
+    elif is_sparse(value):
+        content = value.indices.astype("<i8").tobytes() + value.data.astype("<f8").tobytes()
+    else:  # a scan gives bits packed
+        content = (np.packbits(value) if value.dtype == bool else value).astype("<f8").tobytes()
+    return hashlib.blake2b(content, digest_size=12).hexdigest()
+
+
+def fingerprints(blocks: Iterable[Block]) -> Iterator[tuple[str, int]]:
+    for block in blocks:
+        for at, row in enumerate(block.ids.tolist()):
+            yield fingerprint(block.vectors[[at]] if is_sparse(block.vectors) else block.vectors[at]), row
