@@ -17,9 +17,9 @@ COUNT, ROUNDS, SCANS_A_ROUND = 1000, 5, 40
 # A child's ru_maxrss starts from its parent's, so the child reports its own high-water mark.
 COMMAND = """
 import atexit, sys
-from asktwice.cli import main
+from asktwice.cli import run
 atexit.register(lambda: print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0], file=sys.stderr))
-main()
+run()
 """
 
 copies = int(sys.argv[1]) if len(sys.argv) > 1 else 1

@@ -1,3 +1,3 @@
-from asktwice.cli import main
+from asktwice.cli import run
 
-main()
+run()

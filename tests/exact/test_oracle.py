@@ -123,9 +123,7 @@ def test_it_equals_naive_float64_on_arbitrary_floats(metric, always_screen):
     def check(data):
         def matrix(least, most):
             values = data.draw(
-                st.sampled_from(
-                    [st.floats(-1e150, 1e150), st.floats(width=32, allow_nan=False, allow_infinity=False)]
-                )
+                st.sampled_from([st.floats(-1e150, 1e150), st.floats(width=32, allow_nan=False, allow_infinity=False)])
             )
             shape = (data.draw(st.integers(least, most)), dimensions)
             return data.draw(arrays(np.float64, shape, elements=values))
@@ -302,9 +300,7 @@ def test_oracles_on_several_threads_agree_and_leave_blas_as_it_was():
     base = np.random.default_rng(12).normal(size=(9000, 8))
     wanted, found = exact_search(base, base[:50], 3).ids, []
     before, running = threadpool_info(), threading.active_count()
-    callers = [
-        threading.Thread(target=lambda: found.append(exact_search(base, base[:50], 3).ids)) for _ in range(4)
-    ]
+    callers = [threading.Thread(target=lambda: found.append(exact_search(base, base[:50], 3).ids)) for _ in range(4)]
     for caller in callers:
         caller.start()
     for caller in callers:

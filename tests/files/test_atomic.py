@@ -37,9 +37,7 @@ def test_a_link_is_written_through(tmp_path):
     assert (tmp_path / "link").is_symlink() and (tmp_path / "real").read_text() == "new"
 
 
-@pytest.mark.parametrize(
-    ("name", "cause"), [("absent/out", "no folder"), (".", "a folder"), ("x" * 300, "too long")]
-)
+@pytest.mark.parametrize(("name", "cause"), [("absent/out", "no folder"), (".", "a folder"), ("x" * 300, "too long")])
 def test_a_place_that_cannot_be_written_is_named(tmp_path, name, cause):
     with pytest.raises(InputError, match=cause), atomic_write(tmp_path / name):
         pass

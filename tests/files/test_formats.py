@@ -34,9 +34,7 @@ def hdf5(path, rows):
 
 
 def lines(form, header=""):
-    return lambda path, rows: path.write_text(
-        header + "".join(form(list(map(float, r))) + "\n" for r in rows)
-    )
+    return lambda path, rows: path.write_text(header + "".join(form(list(map(float, r))) + "\n" for r in rows))
 
 
 WRITERS = {

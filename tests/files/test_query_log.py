@@ -62,9 +62,7 @@ def test_parameters_come_back_as_they_went_in(path):
     assert path.stat().st_mode & 0o777 == 0o600
 
 
-@pytest.mark.parametrize(
-    "vector", [(1, 0, 1), np.float16([1, 0, 1]), [[1, 0, 1]], "[1,0,1]", "101", "{1:1,3:1}/3"]
-)
+@pytest.mark.parametrize("vector", [(1, 0, 1), np.float16([1, 0, 1]), [[1, 0, 1]], "[1,0,1]", "101", "{1:1,3:1}/3"])
 def test_a_vector_may_be_given_in_any_usual_form(path, vector):
     QueryLog(path).record(vector)
     vectors = read(path).vectors
@@ -176,9 +174,7 @@ def test_a_process_gets_the_share_of_the_sample_that_it_had_of_the_traffic(path)
 
 
 def application(path, size, code):
-    start = (
-        f"import sys\nfrom asktwice.files.query_log import QueryLog\nlog = QueryLog(sys.argv[1], {size})\n"
-    )
+    start = f"import sys\nfrom asktwice.files.query_log import QueryLog\nlog = QueryLog(sys.argv[1], {size})\n"
     return subprocess.Popen([sys.executable, "-c", start + code, path], stdout=subprocess.PIPE)
 
 

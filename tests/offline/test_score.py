@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+
 from command import asktwice, codes, finding
 
 VECTORS = ("--base", "base.npy", "--queries", "queries.npy")
@@ -15,9 +16,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def save(name, content):
-    Path(name).write_text(
-        content if isinstance(content, str) else "".join(json.dumps(r) + "\n" for r in content)
-    )
+    Path(name).write_text(content if isinstance(content, str) else "".join(json.dumps(r) + "\n" for r in content))
     return name
 
 

@@ -3,9 +3,9 @@ import json
 import h5py
 import numpy as np
 import pytest
-from command import asktwice, codes
 
 from asktwice.files.truth_format import FORMATS
+from command import asktwice, codes
 
 RANDOM = np.random.default_rng(0)
 BASE, QUERIES = RANDOM.normal(size=(60, 4)), RANDOM.normal(size=(6, 4))
@@ -41,9 +41,7 @@ def test_every_output_can_be_scored_against_and_lost_distances_are_announced(suf
     np.save("results.npy", np.argsort(DISTANCES, axis=1)[:, :k])
     scored = asktwice("score", "results.npy", f"t{suffix}", "-k", k, "--json").result
     assert scored["judged_recall"]["value"] == 1 and scored["ceiling"] == min(1, 60 / k)
-    assert (
-        scored["tie_aware"] == ("no-distances" not in codes(written)) == (suffix[1:5] not in ("ivec", "npy"))
-    )
+    assert scored["tie_aware"] == ("no-distances" not in codes(written)) == (suffix[1:5] not in ("ivec", "npy"))
     assert ("padded" in codes(written)) == (k > 60)
 
 
@@ -79,9 +77,7 @@ def test_results_may_carry_the_ids_of_the_base_and_the_queries(folder, suffix, n
     )
     assert truth(f"t{suffix}", base="base.jsonl", queries="queries.jsonl").result["id_column"] == "id"
     for more in ([], ["--base", "base.jsonl", "--queries", "queries.jsonl"]):
-        assert (
-            asktwice("score", "results.jsonl", f"t{suffix}", "--json", *more).result["recall"]["value"] == 1
-        )
+        assert asktwice("score", "results.jsonl", f"t{suffix}", "--json", *more).result["recall"]["value"] == 1
         by_number = ("score", "results.npy", f"t{suffix}", "--json", *more)
         assert codes(asktwice(*by_number).result) == {"ids-look-like-row-numbers"}
         assert asktwice(*by_number, "--row-numbers").result["recall"]["value"] == 1

@@ -1,5 +1,6 @@
 """The command line. A command's module imports its job only when it runs, so `--help` stays quick."""
 
+import gc
 import os
 import signal
 import sys
@@ -14,6 +15,7 @@ from asktwice.model.secrets import redact
 from asktwice.model.verdict import Verdict
 
 BAD_INPUT = 2
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 app = typer.Typer(
     help="Tells you whether your vector search is lying.",
@@ -74,3 +76,13 @@ def main() -> None:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(128 + signal.SIGPIPE)
+
+
+def run() -> None:
+    """The program, as opposed to `main` called by a process that goes on."""
+    # Collecting the compiler's many objects, while loading and again at exit, takes a fifth of a short run.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        main()
+    finally:
+        gc.freeze()

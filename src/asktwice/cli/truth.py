@@ -7,24 +7,16 @@ import typer
 from asktwice.cli import options
 from asktwice.model.metric import Metric
 
-Column = Annotated[
-    str | None, typer.Option(metavar="NAME", help="The base's vector column, if it has several.")
-]
-QueryColumn = Annotated[
-    str | None, typer.Option(metavar="NAME", help="The queries' vector column, likewise.")
-]
-IdColumn = Annotated[
-    str | None, typer.Option(metavar="NAME", help="The base's id column, if it is not called id.")
-]
+Column = Annotated[str | None, typer.Option(metavar="NAME", help="The base's vector column, if it has several.")]
+QueryColumn = Annotated[str | None, typer.Option(metavar="NAME", help="The queries' vector column, likewise.")]
+IdColumn = Annotated[str | None, typer.Option(metavar="NAME", help="The base's id column, if it is not called id.")]
 RowNumbers = Annotated[
     bool, typer.Option("--row-numbers", help="Name rows by their number from 0, and ignore any id column.")
 ]
 
 
 def truth(
-    base: Annotated[
-        str, typer.Argument(metavar="BASE", help="The vectors: a file, a folder or a quoted glob.")
-    ],
+    base: Annotated[str, typer.Argument(metavar="BASE", help="The vectors: a file, a folder or a quoted glob.")],
     queries: Annotated[str, typer.Argument(metavar="QUERIES", help="The queries, likewise.")],
     metric: Annotated[str, typer.Option(metavar="M", help=f"One of {', '.join(Metric)}.")],
     output: Annotated[

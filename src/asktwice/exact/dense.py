@@ -103,9 +103,7 @@ class DenseTile:
         twins = [first.setdefault(row.tobytes(), place) for place, row in enumerate(self._values)]
         return np.array(twins, np.int32)
 
-    def _move(
-        self, name: str, values: Floats, by: Floats, centre: Floats, precision: type
-    ) -> tuple[Screened, Floats]:
+    def _move(self, name: str, values: Floats, by: Floats, centre: Floats, precision: type) -> tuple[Screened, Floats]:
         moved, squares = self._scratch.array(name, values.shape, precision), np.empty(len(values))
         _scale_and_centre(values, by, centre, moved, squares)
         return moved, squares
@@ -121,9 +119,7 @@ def _sum_squares(values: Floats, sums: Floats) -> None:
 
 
 @kernel
-def _sum_pairs(
-    queries: Floats, values: Floats, which: Positions, rows: Positions, power: int, sums: Floats
-) -> None:
+def _sum_pairs(queries: Floats, values: Floats, which: Positions, rows: Positions, power: int, sums: Floats) -> None:
     """Sum |q - x| to the given power, or q·x for power 0, from the first column to the last."""
     for pair in range(len(rows)):
         if pair and rows[pair] == rows[pair - 1] and which[pair] == which[pair - 1]:

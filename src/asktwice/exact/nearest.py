@@ -28,9 +28,7 @@ class Nearest:
     def offer(self, queries: Positions, rows: Positions, distances: Floats, ids: Ids, norms: Floats) -> None:
         """Offer pairs, whose `rows` index the `ids` and `norms` of a tile."""
         with self._lock:
-            _push(
-                self._ids, self._distances, self._norms, queries, rows, distances, ids.view(np.uint64), norms
-            )
+            _push(self._ids, self._distances, self._norms, queries, rows, distances, ids.view(np.uint64), norms)
 
     def ranked(self, places: Ids, total: int) -> Ranked:
         """The lists in order, at `places` among `total` lists that are otherwise empty."""

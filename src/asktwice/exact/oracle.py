@@ -75,9 +75,7 @@ class Oracle:
 
         # From here on a query is its position among those that have distances, in order of group.
         with np.errstate(all="ignore"):
-            usable = np.flatnonzero(
-                tile_form(self._metric, vectors)(vectors, self._metric, Scratch()).defined
-            )
+            usable = np.flatnonzero(tile_form(self._metric, vectors)(vectors, self._metric, Scratch()).defined)
         self._places = usable[np.argsort(groups[usable], kind="stable")]
         self._groups = groups[self._places]
         self._vectors = vectors[self._places]

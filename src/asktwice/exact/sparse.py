@@ -95,9 +95,7 @@ class SparseTile:
 
 
 @kernel
-def _sum_pairs(
-    queries: Entries, entries: Entries, which: Positions, rows: Positions, power: int, sums: Floats
-) -> None:
+def _sum_pairs(queries: Entries, entries: Entries, which: Positions, rows: Positions, power: int, sums: Floats) -> None:
     """Sum |q - x| to the given power, or q·x for power 0, from the first column to the last."""
     query_starts, query_columns, query_values = queries
     starts, columns, values = entries
@@ -120,9 +118,7 @@ def _sum_pairs(
 
 
 @kernel
-def _sum_overlaps(
-    queries: Entries, by: Floats, postings: Entries, first_row: int, l1: bool, scores: Floats
-) -> None:
+def _sum_overlaps(queries: Entries, by: Floats, postings: Entries, first_row: int, l1: bool, scores: Floats) -> None:
     """Over the columns that a pair shares, sum q·x, or under l1 what sharing them takes off the distance."""
     starts, query_columns, query_values = queries
     columns, owners, values = postings

@@ -83,9 +83,7 @@ class IdColumn:
                 except ValueError:
                     label = None
                 if label is None:
-                    raise chunk.fault(
-                        offset, f"it has no usable {self.name}. Use --id-column, or --row-numbers."
-                    )
+                    raise chunk.fault(offset, f"it has no usable {self.name}. Use --id-column, or --row-numbers.")
                 labels.append(label)
             yield first, labels, chunk
             first += chunk.rows

@@ -43,9 +43,7 @@ def is_vector(cell: object) -> bool:
         return bool(_OPENS_A_LIST.match(cell) or _SPARSE.fullmatch(cell.strip()))
     if isinstance(cell, list) and all(isinstance(item, str) and is_number(item) for item in cell):
         return any("." in item for item in cell)  # ["1", "2"] is more likely to be tags
-    return isinstance(cell, list) and any(
-        isinstance(item, int | float | Decimal | np.number) for item in cell
-    )
+    return isinstance(cell, list) and any(isinstance(item, int | float | Decimal | np.number) for item in cell)
 
 
 def split_list(text: str) -> list[str]:

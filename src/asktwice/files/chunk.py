@@ -74,12 +74,9 @@ def reading(path: Path, *damage: type[Exception]) -> Iterator[None]:
     except InputError:
         raise
     except (PermissionError, FileNotFoundError) as error:
-        raise InputError(
-            f"Cannot read {path}: {error.strerror}. Check the path and its permissions."
-        ) from None
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from None
     except faults as error:
         said = " ".join(str(error).split()).rstrip(".")[:200]
         raise InputError(
-            f"{path} is truncated, damaged or not of the format that its name says ({said}). "
-            "Copy or export it again."
+            f"{path} is truncated, damaged or not of the format that its name says ({said}). Copy or export it again."
         ) from None

@@ -48,9 +48,7 @@ def read_csv(path: Path, role: Role, column: str | None) -> Iterator[Chunk]:
 def _delimiter(lines: list[str]) -> str:
     if declared := re.fullmatch(r'"?sep=(.)"?\s*', lines[0] if lines else ""):
         return declared[1]
-    bare = [
-        line for line in _ENCLOSED.sub("x", "".join(lines)).splitlines() if line.strip() and line[0] != "#"
-    ]
+    bare = [line for line in _ENCLOSED.sub("x", "".join(lines)).splitlines() if line.strip() and line[0] != "#"]
     # On a tie the comma comes last, since it may be a decimal mark.
     best = max("\t;|,", key=lambda mark: sum(mark in line for line in bare))
     if sum(best in line for line in bare) * 2 >= len(bare):
@@ -130,9 +128,7 @@ def _is_header(path: Path, filled: list[list[str]], role: Role) -> bool:
         return True
     if role is Role.NEIGHBOURS:  # the number of queries will show a wrong guess
         return False
-    raise InputError(
-        f"{path}, line 1: 0, 1, ... could be a header or a vector. Give it a header such as x0,x1,x2."
-    )
+    raise InputError(f"{path}, line 1: 0, 1, ... could be a header or a vector. Give it a header such as x0,x1,x2.")
 
 
 def _holds_bits(filled: list[list[str]], role: Role) -> bool:
@@ -165,9 +161,7 @@ def _spread(names: list[str], rows: list[list[str]], role: Role) -> list[int]:
     return places if numeric or role is Role.NEIGHBOURS else []
 
 
-def _named(
-    path: Path, names: list[str], rows: Iterable[_Row], places: list[int], role: Role
-) -> Iterator[Record]:
+def _named(path: Path, names: list[str], rows: Iterable[_Row], places: list[int], role: Role) -> Iterator[Record]:
     taken = set(places)
     single = [(place, name) for place, name in enumerate(names) if name and place not in taken]
     needed = max((place + 1 for place, _ in single), default=0)

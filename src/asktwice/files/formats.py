@@ -43,14 +43,10 @@ def expand(source: str | os.PathLike[str]) -> list[Path]:
         if path.is_dir() and str(source):
             found = _in_folder(path)
         elif path.exists():
-            raise InputError(
-                f"{str(source)!r} is not a regular file. Save the data to a file, and give that."
-            )
+            raise InputError(f"{str(source)!r} is not a regular file. Save the data to a file, and give that.")
         else:
             matches = map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207 (it may be absolute)
-            found = list(
-                {file for match in matches for file in (_in_folder(match) if match.is_dir() else [match])}
-            )
+            found = list({file for match in matches for file in (_in_folder(match) if match.is_dir() else [match])})
     if not found:
         cause = f"holds no {_KNOWN} file" if path.is_dir() else "does not exist and matches no file"
         raise InputError(f"{source} {cause}. Check the path.")

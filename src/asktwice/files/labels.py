@@ -45,13 +45,9 @@ def parse_label(cell: object) -> int | str | None:
 def to_labels(lists: Sequence[Sequence[int | str | None]]) -> Labels:
     """Lists of any lengths as one padded array."""
     depth = max(map(len, lists), default=0)
-    whole = all(
-        item is None or (isinstance(item, int) and abs(item) < 2**63) for row in lists for item in row
-    )
+    whole = all(item is None or (isinstance(item, int) and abs(item) < 2**63) for row in lists for item in row)
     blank = NO_ROW if whole else ""
-    padded = [
-        [blank if item is None else item for item in row] + [blank] * (depth - len(row)) for row in lists
-    ]
+    padded = [[blank if item is None else item for item in row] + [blank] * (depth - len(row)) for row in lists]
     return np.array(padded, np.int64 if whole else np.str_).reshape(len(lists), depth)
 
 

@@ -47,9 +47,7 @@ class NeighbourFile:
         return self.column((*Role.DISTANCES.value, *_ONE_DISTANCE))
 
     def scalars(self, name: str) -> list[Any]:
-        return [
-            cell for chunk in self.chunks for cell in as_list(chunk.columns.get(name, [None] * chunk.rows))
-        ]
+        return [cell for chunk in self.chunks for cell in as_list(chunk.columns.get(name, [None] * chunk.rows))]
 
     def labels(self, name: str | None = None) -> Labels:
         array = self._array(name or self.id_column)
@@ -98,11 +96,7 @@ def read_neighbours(source: str, role: Role = Role.NEIGHBOURS) -> NeighbourFile:
     others = [name for name in first.columns if name not in lists]
     key = named(others, QUERY_COLUMNS)
     unclaimed = [name for name in lists if not named([name], (*Role.DISTANCES.value, *_ONE_DISTANCE))]
-    ids = (
-        first.main
-        or named(lists, (*role.value, *_ONE_NEIGHBOUR))
-        or (unclaimed[0] if len(unclaimed) == 1 else None)
-    )
+    ids = first.main or named(lists, (*role.value, *_ONE_NEIGHBOUR)) or (unclaimed[0] if len(unclaimed) == 1 else None)
     if ids is None and key and (single := named(others, (*_ONE_NEIGHBOUR, *role.value))):
         return _grouped(NeighbourFile(source, chunks, single, None), key)
     if (ids := ids or named(others, role.value)) is None:
@@ -113,11 +107,7 @@ def read_neighbours(source: str, role: Role = Role.NEIGHBOURS) -> NeighbourFile:
     file = NeighbourFile(source, chunks, ids, None)
     if key := key or named(others, ("id",)):
         return NeighbourFile(source, chunks, ids, [to_key(cell) for cell in file.scalars(key)])
-    blank = (
-        [row for row, cell in enumerate(file.scalars(ids)) if cell is None]
-        if first.main and first.lines
-        else []
-    )
+    blank = [row for row, cell in enumerate(file.scalars(ids)) if cell is None] if first.main and first.lines else []
     return NeighbourFile(source, chunks, ids, None, blank=blank)
 
 
@@ -149,11 +139,7 @@ def _items(cell: Any) -> list[Any]:
             if isinstance(items := json.loads(cell), list):
                 return items
         return [item.strip().strip("'\"") for item in split_list(cell.strip())]
-    if (
-        isinstance(cell, str)
-        and len(words := cell.replace(",", " ").split()) > 1
-        and all(map(str.isdecimal, words))
-    ):
+    if isinstance(cell, str) and len(words := cell.replace(",", " ").split()) > 1 and all(map(str.isdecimal, words)):
         return words
     return cell if isinstance(cell, list) else [] if cell is None else [cell]
 

@@ -4,15 +4,15 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from asktwice.files.chunk import Chunk, Role, reading
 
 _BATCH_ROWS = 4096
 _BUFFER_BYTES = 1 << 20
 
 
-def read_parquet(
-    path: Path, role: Role, column: str | None, only: Collection[str] | None = None
-) -> Iterator[Chunk]:
+def read_parquet(path: Path, role: Role, column: str | None, only: Collection[str] | None = None) -> Iterator[Chunk]:
     """`only` spares reading the other columns."""
     import pyarrow as pa
     from pyarrow import parquet
@@ -39,5 +39,7 @@ def _cells(array: Any) -> Any:
             lengths = compute.min_max(compute.list_value_length(array)).as_py()
             values = array.flatten()
             if not array.null_count and not values.null_count and lengths["min"] == lengths["max"] != 0:
-                return values.to_numpy(zero_copy_only=False, writable=True).reshape(len(array), -1)
+                # to_numpy imports pandas where it is installed, which takes longer than reading most files.
+                flat = values.to_numpy(zero_copy_only=False) if types.is_boolean(element) else np.from_dlpack(values)
+                return np.array(flat).reshape(len(array), -1)
     return array.to_pylist()

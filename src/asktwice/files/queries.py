@@ -34,9 +34,7 @@ def read_queries(path: str, column: str | None = None) -> QueryTable:
         if not chunk.first:
             name = vector_column(chunk, Role.QUERIES, column)
             if rows and bool(blocks) != (name is not None):
-                raise InputError(
-                    f"Only some files of {path} have vectors, unlike {chunk.path}. Narrow the set."
-                )
+                raise InputError(f"Only some files of {path} have vectors, unlike {chunk.path}. Narrow the set.")
         if name is not None:
             blocks.append(vectors_of(chunk, name, blocks[0].shape[1] if blocks else None))
         for other, cells in chunk.columns.items():

@@ -69,9 +69,7 @@ def read_json(path: Path, role: Role, column: str | None) -> Iterator[Chunk]:
 
 
 def _json_lines(path: Path, file: TextIO) -> Iterator[Record]:
-    filled = (
-        (number, line.lstrip("\ufeff")) for number, line in enumerate(file, 1) if line.strip("\x1a \t\r\n")
-    )
+    filled = ((number, line.lstrip("\ufeff")) for number, line in enumerate(file, 1) if line.strip("\x1a \t\r\n"))
     for row, (number, line) in enumerate(filled):
         try:
             value = json.loads(line)

@@ -81,9 +81,7 @@ def origin_of(file: NeighbourFile) -> Origin | None:
         dimensions, rows = (int(file.scalars(name)[0]) for name in ("dimensions", "rows"))
         beyond = np.array([np.inf if cell is None else float(cell) for cell in file.scalars("next_distance")])
     except (TypeError, ValueError):
-        raise InputError(
-            f"{file.source} has lost part of its description. Run asktwice truth again."
-        ) from None
+        raise InputError(f"{file.source} has lost part of its description. Run asktwice truth again.") from None
     return Origin(
         dimensions,
         rows,

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from asktwice.exact import row_norms
 from asktwice.measure.breakdown import ByPath, Group
-from asktwice.measure.reference import stack
+from asktwice.measure.reference import norms, stack
 from asktwice.measure.request import Source
 from asktwice.measure.trial import Asked, Trial
 from asktwice.model.metric import Metric
@@ -83,9 +82,9 @@ def _stored_rows_given(trial: Trial, asked: Asked) -> Finding | None:
     if metric.on_bits:
         same = distances == 0
     else:
-        norms = row_norms(stack([query.value for query in asked.queries]))[:, None]
-        own = -(norms**2) if metric is Metric.IP else 0.0
-        scale = norms ** {Metric.IP: 2, Metric.COSINE: 0}.get(metric, 1)
+        lengths = norms(stack([query.value for query in asked.queries]))[:, None]
+        own = -(lengths**2) if metric is Metric.IP else 0.0
+        scale = lengths ** {Metric.IP: 2, Metric.COSINE: 0}.get(metric, 1)
         same = np.abs(distances - own) <= _SAME_VECTOR * scale
     count = int(same.any(axis=1).sum())
     if 2 * count < len(asked.queries):

@@ -1,4 +1,8 @@
-"""The oracle as a reference: one scan of the store answers every query."""
+"""The oracle as a reference: one scan of the store answers every query.
+
+The oracle is imported late. Loading its compiler and kernels takes about as long as a thousand searches,
+so it happens on a thread while the store answers them.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -7,10 +11,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from asktwice.exact import Oracle, row_norms
 from asktwice.model.metric import Metric
 from asktwice.model.progress import Progress
-from asktwice.model.vectors import NO_ROW, Block, Ids, Ranked, Truth, Vectors
+from asktwice.model.vectors import NO_ROW, Block, Floats, Ids, Ranked, Truth, Vectors
 from asktwice.stores.given import is_sparse
 from asktwice.stores.protocol import Census, Query, Session, Value
 
@@ -21,6 +24,12 @@ def stack(values: Sequence[Value]) -> Vectors:
 
         return vstack(values, format="csr")
     return np.packbits(np.stack(values), axis=1) if values[0].dtype == bool else np.stack(values)
+
+
+def norms(vectors: Vectors) -> Floats:
+    if is_sparse(vectors):
+        return np.sqrt(np.asarray(vectors.astype(np.float64).power(2).sum(axis=1)).ravel())
+    return np.asarray(np.linalg.norm(vectors.astype(np.float64), axis=1))
 
 
 def groups_of(queries: Iterable[Query]) -> list[str]:
@@ -34,6 +43,20 @@ class OracleReference:
     def __init__(self, session: Session, metric: Metric) -> None:
         self._session, self._metric = session, metric
         self._census = Census(0)
+        self._loading: Future[None] | None = None
+
+    def start_loading(self, example: Value) -> None:
+        def load() -> None:
+            from asktwice.exact import Oracle
+
+            rows = stack([example] * 4)
+            oracle = Oracle(rows, 1, self._metric)
+            oracle.add(Block(np.arange(4), rows))
+            oracle.finish()
+
+        loader = ThreadPoolExecutor(1)
+        self._loading = loader.submit(load)
+        loader.shutdown(wait=False)
 
     def nearest(self, queries: Sequence[Query], depth: int, progress: Progress) -> tuple[Ranked, ...]:
         progress.start("Scanning for the true neighbours", self._session.expected_rows())
@@ -49,6 +72,10 @@ class OracleReference:
         return self._census
 
     def _fold(self, queries: Sequence[Query], depth: int, returned: Ids | None, blocks: Iterable[Block]) -> list[Truth]:
+        if self._loading:
+            self._loading.result()
+        from asktwice.exact import Oracle
+
         codes = {group: code for code, group in enumerate(groups_of(queries))}
         groups = np.array([codes[str(query.group)] for query in queries], np.int64) if codes else None
         values = [query.value for query in queries]
@@ -88,4 +115,4 @@ class OracleReference:
 
 def _count_zero_rows(vectors: Vectors) -> int:
     suspects = vectors if is_sparse(vectors) else vectors[vectors[:, 0] == 0]
-    return int(np.count_nonzero(row_norms(suspects) == 0)) if suspects.shape[0] else 0
+    return int(np.count_nonzero(norms(suspects) == 0))

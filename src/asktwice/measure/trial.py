@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from asktwice.exact import row_norms
-from asktwice.measure.reference import OracleReference, groups_of, stack
+from asktwice.measure.reference import OracleReference, groups_of, norms, stack
 from asktwice.model.errors import Refusal
 from asktwice.model.metric import Metric
 from asktwice.model.progress import Progress
@@ -40,6 +39,8 @@ class Trial:
     def __init__(self, session: Session, k: int, queries: Sequence[Query], progress: Progress) -> None:
         self.session, self.k, self.progress = session, k, progress
         self.reference = reference_for(session)
+        if queries and isinstance(self.reference, OracleReference):
+            self.reference.start_loading(queries[0].value)
         self._queries = queries
         self._truth_depth = k + max((len(query.excluded) for query in queries), default=0)
         self._truths: dict[Query, tuple[tuple[Ranked, ...], int]] = {}
@@ -138,7 +139,7 @@ def _tolerance(truth: Ranked, metric: Metric | None, queries: Sequence[Query]) -
     vectors = stack([query.value for query in queries])
     # A sparse sum has only as many terms as its vectors have elements.
     terms = vectors.shape[1] if isinstance(vectors, np.ndarray) else 2 * vectors.nnz // len(queries)
-    return float32_tolerance(truth, metric, terms, row_norms(vectors))
+    return float32_tolerance(truth, metric, terms, norms(vectors))
 
 
 def _require_an_answer(answers: Sequence[Answer]) -> None:

@@ -29,9 +29,7 @@ def numbered(first: Labels, second: Labels) -> tuple[Ids, Ids]:
     """Two arrays of ids as numbers that are equal where the ids are."""
     if first.dtype.kind != "U" and second.dtype.kind != "U":
         return first, second
-    _, codes = np.unique(
-        np.concatenate([as_text(first).ravel(), as_text(second).ravel()]), return_inverse=True
-    )
+    _, codes = np.unique(np.concatenate([as_text(first).ravel(), as_text(second).ravel()]), return_inverse=True)
     return (
         np.where(filled(first), codes[: first.size].reshape(first.shape), NO_ROW),
         np.where(filled(second), codes[first.size :].reshape(second.shape), NO_ROW),

@@ -39,9 +39,7 @@ def compare_with_truth(found: Labels, truth: StoredTruth, k: int, row_numbers: b
         hits = count_hits_by_id(returned, ids, k)
         return Comparison(hits, miss, None, (finding, *_disjoint(returned, ids)))
 
-    norm_products = (
-        origin.norm_products if origin and origin.norm_products is not None else np.zeros(ids.shape)
-    )
+    norm_products = origin.norm_products if origin and origin.norm_products is not None else np.zeros(ids.shape)
     whole = first_k(Ranked(ids, distances, norm_products), ids.shape[1])
     nearest = first_k(whole, k)
     edge = at_edge(nearest, nearest.distances)
@@ -53,9 +51,7 @@ def compare_with_truth(found: Labels, truth: StoredTruth, k: int, row_numbers: b
         looked_up[~_is_row_number(found, origin.rows)] = np.nan
 
     def count(distances: Floats) -> Hits:
-        return count_hits(
-            first_k(Ranked(returned, distances, np.zeros(returned.shape)), k), nearest, tolerance
-        )
+        return count_hits(first_k(Ranked(returned, distances, np.zeros(returned.shape)), k), nearest, tolerance)
 
     # Our own truth knows whether the next row is tied. Another's may end in the middle of a tie.
     beyond = origin.next_distances if origin else whole.distances[:, -1]
@@ -63,9 +59,7 @@ def compare_with_truth(found: Labels, truth: StoredTruth, k: int, row_numbers: b
     hits = count(looked_up)
     at_best = count(np.where(open_ended[:, None] & np.isinf(looked_up), edge[:, None], looked_up)).hits
     # Where depth is k the last row is always at the edge, which alone is no sign of a tie.
-    seen_tied = (
-        origin is not None or (open_ended[:, None] & (whole.distances[:, -2:-1] == beyond[:, None])).any()
-    )
+    seen_tied = origin is not None or (open_ended[:, None] & (whole.distances[:, -2:-1] == beyond[:, None])).any()
     findings = (*_ties_beyond(hits, at_best, ids.shape[1]), *_disjoint(returned, ids))
     return Comparison(hits, miss, "truth", findings, at_best if seen_tied else None)
 

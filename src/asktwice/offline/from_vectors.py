@@ -20,9 +20,7 @@ _UNKNOWN = 2**62
 
 
 def compare_with_vectors(found: Labels, truth: StoredTruth, k: int, scan: Scan) -> Comparison:
-    listed = np.take_along_axis(truth.neighbours, np.argsort(~filled(truth.neighbours), 1, kind="stable"), 1)[
-        :, :k
-    ]
+    listed = np.take_along_axis(truth.neighbours, np.argsort(~filled(truth.neighbours), 1, kind="stable"), 1)[:, :k]
     readings = [_rows(found, None), _rows(listed, None)]
     if scan.id_column:
         wanted = {label for ids in (found, listed) for label in map(parse_label, np.unique(ids).tolist())}

@@ -37,9 +37,7 @@ def pair(results: NeighbourFile, truth: NeighbourFile, query_keys: list[Key] | N
     rows = {key: row for row, key in enumerate(results.keys)}
     if len(rows) < len(results):
         row, key = next((row, key) for row, key in enumerate(results.keys) if rows[key] != row)
-        raise InputError(
-            f"{results.source}, row {row}: query {key!r} is listed again later. Give it one row."
-        )
+        raise InputError(f"{results.source}, row {row}: query {key!r} is listed again later. Give it one row.")
     truth_keys = truth.keys and [truth.keys[row] for row in truth_rows]
     for names in (truth_keys, query_keys, range(count)):
         if names and len(set(names)) == count and rows.keys() <= set(names):
@@ -56,12 +54,7 @@ def _readings(file: NeighbourFile, query_keys: list[Key] | None) -> list[Ids]:
     """The rows that may be the file's queries, in their order, likeliest first."""
     rows = np.arange(len(file))
     for names in (query_keys, range(len(file))):
-        if (
-            file.keys
-            and names
-            and len(names) == len(set(file.keys)) == len(file)
-            and set(file.keys) == set(names)
-        ):
+        if file.keys and names and len(names) == len(set(file.keys)) == len(file) and set(file.keys) == set(names):
             places = {key: row for row, key in enumerate(file.keys)}
             return [np.array([places[name] for name in names])]
     written = np.setdiff1d(rows, file.blank)

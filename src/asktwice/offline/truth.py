@@ -82,9 +82,7 @@ def _refuse_overwriting(outputs: list[str], inputs: list[Path]) -> None:
             raise InputError(f"{output} is one of the inputs, and would be overwritten. Choose another name.")
 
 
-def _shortfalls(
-    scan: Scan, truth: StoredTruth, form: Format, output: str, distances: str | None
-) -> list[Finding]:
+def _shortfalls(scan: Scan, truth: StoredTruth, form: Format, output: str, distances: str | None) -> list[Finding]:
     findings = []
     if not form.holds_distances and distances is None:
         message = f"{output} holds only ids, so a score from it alone cannot allow for ties."

@@ -231,12 +231,22 @@ def test_an_unreachable_target_is_exit_2_and_shows_no_password(tmp_path, argumen
     assert "hunter2" not in outcome.out + outcome.err
 
 
-@pytest.mark.skipif(not os.environ.get("CI"), reason="downloads a second server; CI=true runs it")
-def test_the_oldest_postgres_with_pgvector_is_measured():
-    """Postgres 14 has only pgvector 0.3: no hnsw, and it accepts any setting's name even once loaded."""
+older_server = pytest.mark.skipif(not os.environ.get("CI"), reason="downloads another server; CI=true runs it")
+
+
+@older_server
+def test_the_first_pgvector_with_hnsw_is_measured():
+    with private_server(find_binaries(Progress(), 15)) as server, scratch_database(server) as db:
+        db.load(clustered(2000))
+        assert db.recall("--at-least", 0.8).code == 0
+        assert db.recall("--at-least", 0.8, "--set", "hnsw.ef_search=3").code == 1
+        assert db.recall("--set", "hnsw.iterative_scan=strict_order").code == 2
+
+
+@older_server
+def test_postgres_14_is_measured():
+    """By a GiST index: conda-forge's only pgvector for it uses instructions that not every processor has."""
     with private_server(find_binaries(Progress(), 14)) as server, scratch_database(server) as db:
-        db.load(clustered(2000), index="ivfflat (embedding vector_l2_ops) WITH (lists = 60)")
-        assert db.recall("--at-least", 0.95).code == 1
-        assert db.recall("--at-least", 0.9, "--set", "ivfflat.probes=60").code == 0
-        assert db.recall("--set", "ivfflat.probs=60").code == 2
-        assert db.recall("--per", "id", "--truth", "server").code == 3
+        db.run("CREATE TABLE t AS SELECT n % 3 AS g, point(n % 23, n) AS v FROM generate_series(1, 500) n")
+        db.run("CREATE INDEX ON t USING gist (v)")
+        assert db.recall("--at-least", 0.9).code == db.recall("--at-least", 0.9, "--per", "g").code == 0
