@@ -1,10 +1,12 @@
 import json
 import shutil
+import signal
 import socket
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -124,7 +126,25 @@ def test_an_error_against_an_answer_diverges_and_unsupported_does_not(probe):
     (found,) = report["divergences"]
     assert found["answers"]["reference"] == {"ids": []}
     assert "error" in found["answers"]["lancedb"]
+    assert found["columns"] == {"lancedb": {"a": "int64"}}
     assert (report["compared"], sum(report["targets"][1]["unsupported"].values())) == (1, 1)
+
+
+def test_an_interrupt_that_a_client_would_swallow_still_stops_the_probe_and_cleans_up(tmp_path, monkeypatch):
+    from lancedb.db import LanceDBConnection
+
+    create, created = LanceDBConnection.create_table, []
+
+    def create_and_be_interrupted(*arguments):
+        created.append(create(*arguments))
+        if len(created) == 3:
+            with suppress(KeyboardInterrupt):
+                signal.raise_signal(signal.SIGTERM)
+        return created[-1]
+
+    monkeypatch.setattr(LanceDBConnection, "create_table", create_and_be_interrupted)
+    outcome = asktwice("probe", "reference", f"lancedb:{tmp_path}")
+    assert (outcome.code, len(created), list(tmp_path.glob("*.lance"))) == (130, 3, [])
 
 
 def test_having_compared_nothing_is_no_pass(probe):

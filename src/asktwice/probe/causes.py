@@ -8,7 +8,7 @@ from typing import Any
 from asktwice.probe.results import Divergence
 from asktwice.probe.shrink import error_kind
 from asktwice.probe.side import Side
-from asktwice.stores.probing import Answer, Case, Language, agree, compact, shape_of
+from asktwice.stores.probing import Answer, Case, HasColumns, Language, agree, compact, shape_of
 
 _FOUND_AS_KEPT = 5
 
@@ -84,6 +84,7 @@ class Causes:
             points=case.data.points,
             indexes=case.data.indexes,
             strict_mode=case.data.strict_mode,
+            columns={s.label: s.target.columns(case.data) for s in sides if isinstance(s.target, HasColumns)},
             asked=asked,
             answers=group.answers,
             scripts={side.label: side.target.script(side.data_of(case), asked[side.label]) for side in sides},

@@ -30,6 +30,7 @@ class Divergence:
     points: tuple[Point, ...]
     indexes: Mapping[str, Any]
     strict_mode: Mapping[str, Any] | None
+    columns: Mapping[str, Any]  # by label, for the stores that have a schema
     asked: Mapping[str, Any]  # by label, in each engine's own language
     answers: Mapping[str, Answer]
     scripts: Mapping[str, str]  # by label, the body of a function that asks again

@@ -2,7 +2,7 @@
 
 import re
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from importlib.metadata import entry_points
@@ -10,6 +10,7 @@ from typing import Any
 
 from asktwice.filters import Unsupported
 from asktwice.model.errors import InputError
+from asktwice.probe.interrupts import held_interrupts
 from asktwice.probe.reference import Reference
 from asktwice.stores.address import cause_of
 from asktwice.stores.probing import SCRATCH_PREFIX, Answer, Ask, Case, Data, Language, ProbeTarget
@@ -19,7 +20,8 @@ _REMEMBERED_ANSWERS = 50_000
 
 
 class Side:
-    def __init__(self, label: str, target: ProbeTarget) -> None:
+    def __init__(self, label: str, target: ProbeTarget, check_interrupt: Callable[[], None]) -> None:
+        self._check_interrupt = check_interrupt
         self.label, self.target = label, target
         self._open: OrderedDict[str, tuple[Ask, ExitStack]] = OrderedDict()
         self._answers: dict[tuple[str, str], Answer] = {}
@@ -29,6 +31,7 @@ class Side:
         return case.data if plain else replace(case.data, indexes={}, strict_mode=None)
 
     def ask(self, language: Language, case: Case) -> Answer:
+        self._check_interrupt()
         data = self.data_of(case)
         key = data.identity, repr(case.question)
         if key not in self._answers:
@@ -83,12 +86,12 @@ class Side:
 @contextmanager
 def open_sides(targets: Sequence[str]) -> Iterator[list[Side]]:
     """A label is the target's kind, which holds no path, host or password."""
-    with ExitStack() as stack:
+    with held_interrupts() as check_interrupt, ExitStack() as stack:
         opened = {target: stack.enter_context(_open(target)) for target in dict.fromkeys(targets)}
         sides: list[Side] = []
         for target in map(opened.__getitem__, targets):
             earlier = sum(side.target.kind == target.kind for side in sides)
-            sides.append(Side(f"{target.kind}#{earlier + 1}" if earlier else target.kind, target))
+            sides.append(Side(f"{target.kind}#{earlier + 1}" if earlier else target.kind, target, check_interrupt))
             stack.callback(sides[-1].close)
             sides[-1].check()
         yield sides

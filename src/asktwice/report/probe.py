@@ -94,6 +94,7 @@ def _print_divergence(divergence: Divergence) -> None:
     rows += [("point", point_text(point)) for point in divergence.points]
     settings = ("indexes", divergence.indexes), ("strict mode", divergence.strict_mode)
     rows += [(name, compact(setting)) for name, setting in settings if setting]
+    rows += [(f"{label} columns", compact(columns)) for label, columns in divergence.columns.items()]
     rows += [(label, answer_text(answer)) for label, answer in divergence.answers.items()]
     width = max(len(name) for name, _ in rows)
     for name, text in rows:

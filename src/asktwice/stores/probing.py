@@ -169,6 +169,13 @@ class HasLanguage(Protocol):
         """The payload indexes and strict mode of a real collection, or None if this target has no such."""
 
 
+@runtime_checkable
+class HasColumns(Protocol):
+    """A store with a schema, on which an answer may hang when the points left do not show it."""
+
+    def columns(self, data: Data) -> Any: ...
+
+
 def scratch_name() -> str:
     return SCRATCH_PREFIX + secrets.token_hex(8)
 

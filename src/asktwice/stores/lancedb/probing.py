@@ -52,6 +52,9 @@ class LanceProbe:
     def admit(self, data: Data) -> None:
         _columns(data)
 
+    def columns(self, data: Data) -> Any:
+        return {".".join(key): column for key, column in _leaves(_columns(data)) if key != (_ID,)}
+
     def translate(self, filter: Filter, data: Data) -> Any:
         return filters.translate(filter, {key for key, column in _leaves(_columns(data)) if isinstance(column, list)})
 

@@ -211,7 +211,7 @@ def requests(key: str) -> Iterator[tuple[str, Json]]:
     yield "a prefetch in a prefetch", {"query_points": {**dot, "prefetch": [{**euclid, "prefetch": [sparse]}]}}
     for fusion in ("rrf", "dbsf"):
         fused: Json = {"query": {"fusion": fusion}, "prefetch": [dot, sparse]}
-        for name, change in {
+        changes: dict[str, Json] = {
             "dense and sparse": {},
             "a distance": {"prefetch": [dot, euclid]},
             "one point": {"prefetch": [{**dot, "limit": 1}]},
@@ -219,7 +219,8 @@ def requests(key: str) -> Iterator[tuple[str, Json]]:
             "an inner filter": {"prefetch": [{**dot, "filter": some}, sparse]},
             "a threshold": {"score_threshold": 0.6},
             "an offset": {"offset": 1, "limit": 2},
-        }.items():
+        }
+        for name, change in changes.items():
             yield f"{fusion} with {name}", {"query_points": fused | change}
     yield "a page of a scroll", {"scroll": {"limit": 2, "offset": 2, "filter": some}}
     yield "the last page of a scroll", {"scroll": {"limit": 2, "offset": 6}}
