@@ -9,7 +9,7 @@ from typing import Any, TextIO
 
 import typer
 
-from asktwice.cli import demo, guard, indexes, lab, options, probe, recall, score, sql, truth, tune
+from asktwice.cli import dataset, demo, guard, indexes, lab, options, probe, recall, score, sql, truth, tune
 from asktwice.model.errors import InputError, Refusal
 from asktwice.model.secrets import redact
 from asktwice.model.verdict import Verdict
@@ -43,6 +43,7 @@ for _command in (
     lab.lab,
 ):
     app.command()(_command)
+app.add_typer(dataset.app, name="dataset")
 app.add_typer(sql.app, name="sql")
 
 

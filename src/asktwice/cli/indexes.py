@@ -21,7 +21,7 @@ def indexes(target: Target = "", json: Json = False) -> None:
                     index.index,
                     index.table,
                     index.access_method,
-                    f"{index.operator} {index.metric or ''}",
+                    f"{index.operator} {index.metric or ''}" if index.operator != index.metric else index.operator,
                     index.column,
                     ("" if index.valid else "invalid ") + (f"WHERE {index.predicate}" if index.predicate else ""),
                 )

@@ -56,6 +56,7 @@ class Question:
     settings_of: Annotated[str | None, _text("--settings-of", "ROLE", "Use this role's default settings.")] = None
     at_least: AtLeast = None
     truth: Annotated[TruthBy, typer.Option(help="Who computes the truth, where the oracle could.")] = TruthBy.ORACLE
+    base: Annotated[str | None, _text("--base", "FILE", "The original vectors of an index file.")] = None
     metric: Annotated[str | None, _text("--metric", "NAME", "The distance to judge by, if not the index's.")] = None
     operator: Annotated[str | None, _text("--operator", "OP", "Which operator, if an index has several.")] = None
     max_scan: Annotated[str | None, _text("--max-scan", "SIZE", "Read no more for an index.  [default: 10GiB]")] = None
@@ -65,7 +66,7 @@ class Question:
 
     @property
     def files(self) -> tuple[Path | str | None, ...]:
-        return self.queries, self.statement, self.truth_statement
+        return self.queries, self.base, self.statement, self.truth_statement
 
     def request(self) -> "Request":
         from asktwice.measure.request import Request, Source
@@ -87,12 +88,13 @@ class Question:
             at_least=self.at_least,
             max_scan=None if self.max_scan is None else parse_size(self.max_scan),
             diagnose=not self.no_diagnose,
-            queries_file=str(Path(self.queries).expanduser().absolute()) if self.queries else None,
+            queries_file=_absolute(self.queries),
             query_column=self.query_column,
             dry_run=self.dry_run,
             scope=Scope(
                 operator=self.operator,
                 metric=Metric.parse(self.metric) if self.metric else None,
+                base=_absolute(self.base),
                 where=self.where,
                 per=self.per,
                 statement=read_sql(self.statement),
@@ -103,6 +105,11 @@ class Question:
                 settings_of=self.settings_of,
             ),
         )
+
+
+def _absolute(path: str | None) -> str | None:
+    """A baseline keeps it, and a check may run from any folder."""
+    return str(Path(path).expanduser().absolute()) if path else None
 
 
 def pick_seed(seed: int | None) -> int:

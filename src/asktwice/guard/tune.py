@@ -8,7 +8,7 @@ import numpy as np
 
 from asktwice.measure.recall import draw_within_budget, each_index, estimate
 from asktwice.measure.request import DEFAULT_SAMPLE, Request, Source
-from asktwice.measure.results import measured
+from asktwice.measure.results import measured, reconcile
 from asktwice.measure.sources import Sample
 from asktwice.measure.trial import Trial
 from asktwice.model.errors import InputError, Refusal
@@ -115,8 +115,8 @@ class _Tuning:
 
     def result(self) -> Result:
         curves = [self._curve({})]
-        if self._knob and self._knob.for_filters and self._trial.session.is_filtered:
-            curves.append(self._curve(self._knob.for_filters))
+        if self._knob and self._knob.companions:
+            curves.append(self._curve(self._knob.companions))
         holding = [[point for point in curve if self._holds(point)] for curve in curves]
         candidates = min(filter(None, holding), key=lambda points: points[0].p50_ms, default=[])
         best = max((curve[-1] for curve in curves), key=lambda point: point.recall.value)
@@ -130,7 +130,10 @@ class _Tuning:
             result = measured(self._index, self._request, self._trial, self._sample, asked)
             if summarise(asked.hits).judged_recall.low >= self._bar:
                 break
-        return self._verdict(result, settings, [point for curve in curves for point in curve])
+        points = [point for curve in curves for point in curve]
+        if all(point.recall.value == 1 for point in points):
+            (result,) = reconcile([result])
+        return self._verdict(result, settings, points)
 
     def _verdict(self, result: Result, settings: Mapping[str, str], curve: list[Point]) -> Result:
         session, confirmed = self._trial.session, result.verdict is Verdict.OK

@@ -109,23 +109,23 @@ def _causes(trial: Trial, scope: Scope, asked: Asked, bar: float) -> Iterator[Fi
 
 
 def _search_effort(trial: Trial, scope: Scope, lab: _Lab, knob: Knob, bar: float) -> Iterator[Finding]:
-    now = lab.hits.judged.mean()
-    value, hits = knob.current, lab.hits
-    for value in knob.ladder(max(2 * knob.current, lab.depth if knob.bounds_results else 1)):
-        hits = lab.ask({knob.name: str(value)})
+    ladder = knob.ladder(max(2 * knob.current, lab.depth if knob.bounds_results else 1))
+    tries = [{knob.name: str(value)} for value in ladder]
+    tries += [{**knob.companions, **settings} for settings in tries if knob.companions]
+    for settings in tries:
+        hits = lab.ask(settings)
         if hits.judged.mean() >= bar:
             break
     within = " within the index's copy" if trial.session.reduced else ""
     evidence = (
-        f"On {len(lab.queries)} of the queries, recall{within} is {now:.3f} with {knob.name} = {knob.current} "
-        f"and {hits.judged.mean():.3f} with {value}"
+        f"On {len(lab.queries)} of the queries, recall{within} is {lab.hits.judged.mean():.3f} with {knob.name} "
+        f"{f'= {knob.current}' if knob.current else 'unset'}, and {hits.judged.mean():.3f} with "
+        + ", ".join(f"{name} = {value}" for name, value in settings.items())
     )
     if hits.judged.mean() >= bar:
         if lab.helps(hits):
-            apply = trial.session.how_to_apply({knob.name: str(value)})
-            yield Finding(
-                knob.too_low, f"{evidence}.", f"Raise it; `asktwice tune` finds the least that will do.\n{apply}"
-            )
+            remedy = f"Raise it; `asktwice tune` finds the least that will do.\n{trial.session.how_to_apply(settings)}"
+            yield Finding(knob.too_low, f"{evidence}.", remedy)
     elif mean_interval(hits.judged).high >= bar:
         return
     elif scope.is_bare:

@@ -28,7 +28,7 @@ def stack(values: Sequence[Value]) -> Vectors:
 
 def norms(vectors: Vectors) -> Floats:
     if is_sparse(vectors):
-        return np.sqrt(np.asarray(vectors.astype(np.float64).power(2).sum(axis=1)).ravel())
+        return np.asarray(np.sqrt(vectors.astype(np.float64).power(2).sum(axis=1))).ravel()
     return np.asarray(np.linalg.norm(vectors.astype(np.float64), axis=1))
 
 

@@ -16,7 +16,7 @@ from asktwice.model.verdict import Finding, Verdict
 from asktwice.scoring.interval import mean_interval
 from asktwice.scoring.result import Result
 from asktwice.scoring.score import WorstQuery, judge, summarise, worst_positions, worst_queries
-from asktwice.stores.protocol import Index
+from asktwice.stores.protocol import Index, Path
 
 _UNFILTERED = "This does not cover filtered search, which can be far worse: see --where, --per and --statement."
 _NOT_REAL = (
@@ -96,6 +96,9 @@ def measured(index: Index, request: Request, trial: Trial, sample: Sample, asked
         findings += group_notices(groups, request.at_least)
     if verdict is Verdict.OK and request.at_least is not None and _flatters(findings):
         verdict = Verdict.INCONCLUSIVE
+    if context.doubts:
+        verdict = Verdict.INCONCLUSIVE
+        findings = [*context.doubts, *(finding for finding in findings if finding.code != "contract-broken")]
     return Result(
         index=index.index,
         k=asked.hits.k,
@@ -138,6 +141,28 @@ def _worst(trial: Trial, asked: Asked) -> tuple[WorstQuery, ...]:
 
 
 def reconcile(results: Sequence[Result]) -> list[Result]:
+    """What the results of one index say only together."""
+    return _doubt_perfection(_doubt_one_source(results))
+
+
+def _doubt_perfection(results: list[Result]) -> list[Result]:
+    """Where the engine does not say that it used its index, only a miss shows that it did."""
+    scored = [result for result in results if result.score]
+    paths: list[Any] = [result.details["paths"] for result in scored]
+    unproven = any(path.path is Path.UNKNOWN for listed in paths for path in listed)
+    if not unproven or any(result.score and result.score.judged_recall.value < 1 for result in scored):
+        return results
+    finding = Finding(
+        "index-use-unproven",
+        "Every neighbour was found, but the store does not show whether its index or a scan found them.",
+        "Ask more or harder queries: a single miss shows that the index answers.",
+    )
+    return [
+        replace(r, verdict=Verdict.INCONCLUSIVE, findings=(finding, *r.findings)) if r.score else r for r in results
+    ]
+
+
+def _doubt_one_source(results: Sequence[Result]) -> list[Result]:
     """Neither drawn source is a bound, so a contract that only one of them breaks is not shown broken."""
     scored = [result for result in results if result.score]
     broken = [result for result in scored if result.verdict is Verdict.CRITICAL]

@@ -31,7 +31,7 @@ def draw_samples(session: Session, request: Request, count: int, seed: int) -> l
     if request.sources == (Source.GIVEN,):
         return [_given(session, request, seed, random)]
     example = session.example()
-    addable = isinstance(example, np.ndarray) and example.dtype != bool
+    addable = isinstance(example, np.ndarray) and example.dtype.kind == "f"
     displacing = addable and Source.DISPLACED in request.sources
     rows = _draw_rows(session, count * (3 if displacing and request.scope.per is None else 1), seed)
     displaced = _displace(session, rows, count, random) if displacing else []

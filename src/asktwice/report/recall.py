@@ -60,7 +60,8 @@ def print_notes(results: Sequence[Result], notes: bool = True) -> None:
 def _print_index(results: Sequence[Result]) -> None:
     details: Mapping[str, Any] = max((result.details for result in results), key=len)
     say()
-    say("{}: {access_method} on {table}, {column} {operator}".format(title(results[0]), **details))
+    ordering = "{column} {operator}".format(**details).strip()
+    say("{}: {access_method} on {table}, {}".format(title(results[0]), ordering, **details))
     if details.get("rows") is not None:
         metric = f", {details['metric']}" if details["metric"] else ""
         role = f", as role {details['role']}" if details.get("role") else ""

@@ -16,13 +16,13 @@ class Knob:
     """A search setting that buys recall with time."""
 
     name: str
-    current: int
+    current: int  # 0 where the engine picks a value by itself
     least: int
     most: int
     bounds_results: bool = False  # a search returns no more rows than this
     too_low: str = "search-too-narrow"  # the finding's code
-    # Settings worth trying beside it when the search is filtered.
-    for_filters: Mapping[str, str] = field(default_factory=dict)
+    # Settings worth trying beside it: an iterative scan under a filter, re-ranking over quantised vectors.
+    companions: Mapping[str, str] = field(default_factory=dict)
 
     def ladder(self, start: int) -> list[int]:
         """Doubling from `start`, and ending at the most."""

@@ -44,6 +44,7 @@ class Scope:
 
     operator: str | None = None
     metric: Metric | None = None  # of the full vectors, where the index cannot tell
+    base: str | None = None  # a file of the original vectors, for an index that has lost them
     where: str | None = None
     per: str | None = None
     statement: str | None = None
@@ -125,6 +126,7 @@ class Context:
     settings: tuple[Setting, ...] = ()
     definition: str = ""
     findings: tuple[Finding, ...] = ()
+    doubts: tuple[Finding, ...] = ()  # reasons why the figure cannot settle anything
     notes: tuple[str, ...] = ()  # limits that hold however healthy the index is
     details: Mapping[str, object] = field(default_factory=dict)
 

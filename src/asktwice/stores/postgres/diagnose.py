@@ -74,7 +74,7 @@ def _candidates_lost(session: "PostgresSession", lab: Lab, knob: Knob) -> Iterat
     if not (session.is_filtered and live and 1 - kept / live >= _NOTABLY_FILTERED and _short(lab.hits)):
         return
     iterative = f"{table.catalog.index.access_method}.iterative_scan"
-    settings = dict(knob.for_filters) or {knob.name: str(knob.most)}
+    settings = dict(knob.companions) or {knob.name: str(knob.most)}
     message = f"The filter drops {1 - kept / live:.0%} of the candidates after the index has picked them."
     remedy = "Give each large group a partial index or a partition, and small ones a B-tree on the filter."
     if lab.helps(hits := lab.ask(settings)):

@@ -22,7 +22,9 @@ def build_option(transaction: Transaction, catalog: Catalog, name: str) -> int:
     return int(dict(option.split("=", 1) for option in options or ()).get(name, _BUILD_DEFAULTS[name]))
 
 
-def find_knob(transaction: Transaction, catalog: Catalog, settings: SessionSettings, name: str | None) -> Knob | None:
+def find_knob(
+    transaction: Transaction, catalog: Catalog, settings: SessionSettings, name: str | None, filtered: bool
+) -> Knob | None:
     method = catalog.index.access_method
     own = {"hnsw": "hnsw.ef_search", "ivfflat": "ivfflat.probes"}.get(method)
     name = name or own
@@ -39,11 +41,13 @@ def find_knob(transaction: Transaction, catalog: Catalog, settings: SessionSetti
     iterative = f"{method}.iterative_scan"
     # Only hnsw can keep its results in order while it goes on.
     order = "strict_order" if method == "hnsw" else "relaxed_order"
-    for_filters = {iterative: order} if settings.knows(iterative) and settings.current(iterative) == "off" else {}
+    companions = (
+        {iterative: order} if filtered and settings.knows(iterative) and settings.current(iterative) == "off" else {}
+    )
     if method == "hnsw":
-        return Knob(name, current, least, most, bounds_results=True, for_filters=for_filters)
+        return Knob(name, current, least, most, bounds_results=True, companions=companions)
     lists = build_option(transaction, catalog, "lists")
-    return Knob(name, current, least, lists, too_low="too-few-probes", for_filters=for_filters)
+    return Knob(name, current, least, lists, too_low="too-few-probes", companions=companions)
 
 
 def how_to_apply(transaction: Transaction, settings: SessionSettings, scope: Scope, values: Settings) -> str:

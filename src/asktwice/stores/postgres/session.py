@@ -184,7 +184,7 @@ class PostgresSession(Session):
         return {found[row.id]: row for row in table.rows(list(found))}
 
     def knob(self, name: str | None = None) -> Knob | None:
-        return remedies.find_knob(self.table.transaction, self.table.catalog, self.settings, name)
+        return remedies.find_knob(self.table.transaction, self.table.catalog, self.settings, name, self.is_filtered)
 
     @contextmanager
     def experiments(self) -> Iterator[None]:

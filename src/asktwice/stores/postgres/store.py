@@ -45,6 +45,8 @@ class PostgresStore(Store):
             return [_describe(transaction, index) for index in _top_level(list_orderings(transaction))]
 
     def choose(self, names: Sequence[str], scope: Scope) -> list[Index]:
+        if scope.base:
+            raise InputError("--base is for index files; Postgres holds its own vectors. Leave it out.")
         with snapshot(self._keywords) as transaction:
             orderings = list_orderings(transaction)
             chosen = [index for name in names for index in _named(name, orderings)] or _top_level(orderings)

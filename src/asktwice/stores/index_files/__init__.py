@@ -1,0 +1,1 @@
+"""Indexes saved as a file: FAISS and hnswlib."""

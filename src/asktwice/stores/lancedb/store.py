@@ -1,0 +1,145 @@
+"""LanceDB. An open table stays at its version, which is our snapshot."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from asktwice.filters import Filter
+from asktwice.filters.tree import Key as Field
+from asktwice.model.errors import InputError
+from asktwice.model.metric import Metric
+from asktwice.stores.collection import Collection, CollectionStore, Key, Records
+from asktwice.stores.collection.protocol import ROWS_A_PAGE, Use, use_by_share
+from asktwice.stores.experiments import Knob
+from asktwice.stores.lancedb.client import connect, parse_target
+from asktwice.stores.lancedb.filters import translate
+from asktwice.stores.protocol import Index, Path, Scope, Setting, Settings
+
+_WIDEST = 4096
+
+
+class LanceStore(CollectionStore):
+    def __init__(self, target: str) -> None:
+        super().__init__(parse_target(target))
+
+    def connect(self) -> AbstractContextManager[Any]:
+        return connect(self.address)
+
+    def list_indexes(self, client: Any) -> list[Index]:
+        assert self.address.path is not None
+        indexes = []
+        for name in (folder.stem for folder in self.address.path.glob("*.lance")):
+            table = client.open_table(name)
+            for index in table.list_indices():
+                stats = table.index_stats(index.name)
+                if stats.distance_type:
+                    indexes.append(
+                        Index(
+                            index=f"{name}/{index.name}",
+                            table=name,
+                            access_method=stats.index_type,
+                            operator=stats.distance_type,
+                            column=index.columns[0],
+                            metric=Metric.parse(stats.distance_type),
+                        )
+                    )
+        return indexes
+
+    def collection(self, client: Any, index: Index, scope: Scope) -> Collection:
+        return _Column(client.open_table(index.table), index)
+
+
+class _Column(Collection):
+    has_snapshot = True
+    keys_last = False  # compaction renumbers _rowid
+
+    def __init__(self, table: Any, index: Index) -> None:
+        self._table, self._column, self._index = table, index.column, index.index.removeprefix(f"{index.table}/")
+        self._distance, self._method = index.operator, index.access_method
+        self.metric = Metric.parse(index.operator)
+        self.definition = f"{index.access_method} {index.operator}"
+        names = ["nprobes", "refine_factor", *(["ef"] if "HNSW" in self._method else [])]
+        self.settings = [Setting(name, "unset", "engine default") for name in names]
+        self._lists = set(_lists(table.schema))
+        self._has_vector = f"`{self._column}` IS NOT NULL"
+
+    def count(self, filter: Filter | None = None) -> int:
+        also = f" AND ({translate(filter, self._lists)})" if filter else ""
+        return int(self._table.count_rows(self._has_vector + also))
+
+    def _selected(self, fields: Sequence[str], with_vectors: bool) -> list[str]:
+        if unknown := [field for field in fields if field not in self._table.schema.names]:
+            raise InputError(
+                f"The table has no column {unknown[0]!r}. Use one of: {', '.join(self._table.schema.names)}."
+            )
+        return [*fields, *([self._column] if with_vectors else [])]
+
+    def _records(self, batch: Any, fields: Sequence[str], with_vectors: bool = True) -> Records:
+        vectors = None
+        if with_vectors:
+            column = batch[self._column]
+            column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+            vectors = column.flatten().to_numpy(zero_copy_only=False).reshape(len(batch), column.type.list_size)
+            vectors = np.unpackbits(vectors, axis=1) > 0 if self.metric.on_bits else vectors
+        return Records(batch["_rowid"].to_pylist(), vectors, batch.select(list(fields)).to_pylist() if fields else None)
+
+    def read(self, fields: Sequence[str], with_vectors: bool) -> Iterator[Records]:
+        query = self._table.search().where(self._has_vector).select(self._selected(fields, with_vectors))
+        for batch in query.with_row_id(True).limit(None).to_batches(ROWS_A_PAGE):
+            yield self._records(batch, fields, with_vectors)
+
+    def get(self, keys: Sequence[Key], fields: Sequence[str]) -> Records:
+        taken = self._table.take_row_ids(list(keys)).select(self._selected(fields, True)).with_row_id()
+        return self._records(taken.to_arrow(), fields)
+
+    def _query(self, vector: NDArray[Any], depth: int, filter: Filter | None, settings: Settings) -> Any:
+        asked = np.packbits(vector) if vector.dtype == bool else vector
+        query = self._table.search(asked, vector_column_name=self._column).distance_type(self._distance)
+        query = query.limit(depth).select(["_distance"]).with_row_id(True)
+        for name, value in settings.items():
+            # LanceDB refuses an ef below the number of candidates that it is to return.
+            least = depth * int(settings.get("refine_factor", 1)) if name == "ef" else 0
+            query = getattr(query, name)(max(int(value), least))
+        return query.where(translate(filter, self._lists), prefilter=True) if filter else query
+
+    def search(self, vector: NDArray[Any], depth: int, filter: Filter | None, settings: Settings) -> Sequence[Key]:
+        return list(self._query(vector, depth, filter, settings).to_arrow()["_rowid"].to_pylist())
+
+    def use(self, filter: Filter | None) -> Use:
+        example = next(records.vectors[0] for records in self.read((), True) if records.vectors is not None)
+        if f"ANNSubIndex: name={self._index}," not in self._query(example, 1, filter, {}).explain_plan():
+            return Use(Path.EXACT, "its plan does not use this index", "Drop the index, or any other on its column.")
+        stats = self._table.index_stats(self._index)
+        rows = stats.num_indexed_rows + stats.num_unindexed_rows
+        return use_by_share(stats.num_indexed_rows, rows, "Run table.optimize().", Use(Path.INDEX, self._index))
+
+    def check(self, settings: Settings) -> None:
+        if any(int(value) < 1 for value in settings.values()):
+            raise ValueError("each of LanceDB's settings is at least 1")
+
+    def knob(self, settings: Settings) -> Knob:
+        lossy = not self._method.endswith("FLAT") and "refine_factor" not in settings
+        name = "ef" if "HNSW" in self._method else "nprobes"
+        return Knob(
+            name,
+            int(settings.get(name, 0)),
+            1,
+            _WIDEST,
+            too_low="too-few-probes" if name == "nprobes" else "search-too-narrow",
+            companions={"refine_factor": "10"} if lossy else {},
+        )
+
+    def how_to_apply(self, settings: Settings) -> str:
+        return "table.search(query)" + "".join(f".{name}({value})" for name, value in settings.items())
+
+
+def _lists(fields: Any, within: Field = ()) -> Iterator[Field]:
+    for field in fields:
+        if pa.types.is_struct(field.type):
+            yield from _lists(field.type, (*within, field.name))
+        elif pa.types.is_list(field.type) or pa.types.is_large_list(field.type):
+            yield (*within, field.name)

@@ -1,0 +1,134 @@
+"""Milvus's float vectors, on Milvus Lite or a server."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, closing
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from asktwice.filters import Filter
+from asktwice.model.errors import Refusal
+from asktwice.model.metric import Metric
+from asktwice.stores.collection import Collection, CollectionStore, Key, Records
+from asktwice.stores.collection.protocol import ROWS_A_PAGE, Use, use_by_share
+from asktwice.stores.experiments import Knob
+from asktwice.stores.milvus.client import connect, parse_target
+from asktwice.stores.milvus.filters import translate
+from asktwice.stores.protocol import Index, Path, Scope, Setting, Settings
+
+_METRICS = {"L2": Metric.L2, "IP": Metric.IP, "COSINE": Metric.COSINE}
+_KNOBS = {"HNSW": "ef", "IVF": "nprobe", "SCANN": "nprobe", "DISKANN": "search_list", "AUTOINDEX": "ef"}
+_STATUS = ("field_name", "index_name", "total_rows", "indexed_rows", "pending_index_rows", "state")
+_WIDEST = 4096
+
+
+class MilvusStore(CollectionStore):
+    def __init__(self, target: str) -> None:
+        super().__init__(parse_target(target))
+
+    def connect(self) -> AbstractContextManager[Any]:
+        return connect(self.address)
+
+    def list_indexes(self, client: Any) -> list[Index]:
+        described = (
+            (name, client.describe_index(name, index))
+            for name in client.list_collections()
+            for index in client.list_indexes(name)
+        )
+        return [
+            Index(
+                index=f"{name}/{index['index_name']}",
+                table=name,
+                access_method=index["index_type"],
+                operator=index["metric_type"],
+                column=index["field_name"],
+                metric=_METRICS.get(index["metric_type"]),
+            )
+            for name, index in described
+            if index.get("metric_type") not in (None, "", "NONE")
+        ]
+
+    def collection(self, client: Any, index: Index, scope: Scope) -> Collection:
+        if not self.address.host:
+            client.load_collection(index.table)  # into this process
+        elif client.get_load_state(index.table)["state"].name != "Loaded":
+            raise Refusal("not-loaded", "The collection is not loaded, and asktwice only reads.", "Load it first.")
+        return _Field(client, index)
+
+
+class _Field(Collection):
+    def __init__(self, client: Any, index: Index) -> None:
+        self._client, self._name, self._field, self._method = client, index.table, index.column, index.access_method
+        self._index, self._metric_type = index.index.removeprefix(f"{index.table}/"), index.operator
+        fields = client.describe_collection(self._name)["fields"]
+        kind = next(field["type"].name for field in fields if field["name"] == self._field)
+        if index.metric is None or kind != "FLOAT_VECTOR":
+            message = f"asktwice reads only FLOAT_VECTOR fields of Milvus, and this is {kind} under {index.operator}."
+            raise Refusal("unsupported-type", message, "Export the vectors and results, and use `asktwice score`.")
+        self.metric = index.metric
+        self._key = next(field["name"] for field in fields if field.get("is_primary"))
+        built = {name: value for name, value in self._describe().items() if name not in _STATUS}
+        self.definition = json.dumps(built, sort_keys=True)
+        self._knob = next((name for prefix, name in _KNOBS.items() if self._method.startswith(prefix)), None)
+        self.settings = [Setting(self._knob, "unset", "engine default")] if self._knob else []
+
+    def _describe(self) -> dict[str, Any]:
+        return dict(self._client.describe_index(self._name, self._index))
+
+    def count(self, filter: Filter | None = None) -> int:
+        (counted,) = self._client.query(self._name, translate(filter) if filter else "", ["count(*)"])
+        return int(counted["count(*)"])
+
+    def _records(self, rows: Sequence[Any], with_vectors: bool) -> Records:
+        rows = [row for row in rows if not with_vectors or row[self._field] is not None]
+        vectors = np.array([row[self._field] for row in rows], np.float32) if with_vectors else None
+        return Records([row[self._key] for row in rows], vectors, rows)
+
+    def read(self, fields: Sequence[str], with_vectors: bool) -> Iterator[Records]:
+        wanted = list(dict.fromkeys([self._key, *fields, *([self._field] if with_vectors else [])]))
+        with closing(self._client.query_iterator(self._name, ROWS_A_PAGE, output_fields=wanted)) as pages:
+            while rows := pages.next():
+                yield self._records(rows, with_vectors)
+
+    def get(self, keys: Sequence[Key], fields: Sequence[str]) -> Records:
+        return self._records(self._client.get(self._name, list(keys), [*fields, self._field]), True)
+
+    def search(self, vector: NDArray[Any], depth: int, filter: Filter | None, settings: Settings) -> Sequence[Key]:
+        # A server refuses a graph search that is narrower than its result.
+        parameters = {
+            name: int(value) if name == "nprobe" else max(int(value), depth) for name, value in settings.items()
+        }
+        (hits,) = self._client.search(
+            self._name,
+            [vector],
+            translate(filter) if filter else "",
+            depth,
+            anns_field=self._field,
+            search_params={"metric_type": self._metric_type, "params": parameters},
+        )
+        return [hit["id"] for hit in hits]
+
+    def use(self, filter: Filter | None) -> Use:
+        if self._method in ("FLAT", "BRUTE_FORCE"):
+            return Use(
+                Path.EXACT, f"its index is {self._method}", "Its searches are exact: there is nothing to measure."
+            )
+        status = self._describe()
+        # Milvus counts a segment that is too small to index as indexed, so its word is no proof.
+        unproven = Use(Path.UNKNOWN, "Milvus does not say")
+        return use_by_share(status["indexed_rows"], self.count(), "Flush, and wait for the index.", unproven)
+
+    def check(self, settings: Settings) -> None:
+        if any(int(value) < 1 for value in settings.values()):
+            raise ValueError("each of Milvus's settings is at least 1")
+
+    def knob(self, settings: Settings) -> Knob | None:
+        if self._knob is None:
+            return None
+        code = "too-few-probes" if self._knob == "nprobe" else "search-too-narrow"
+        return Knob(self._knob, int(settings.get(self._knob, 0)), 1, _WIDEST, too_low=code)
+
+    def how_to_apply(self, settings: Settings) -> str:
+        return f"client.search(..., search_params={json.dumps({'params': {n: int(v) for n, v in settings.items()}})})"
