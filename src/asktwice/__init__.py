@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from asktwice.differ import compare as compare
     from asktwice.exact import Neighbours as Neighbours
     from asktwice.exact import exact_search as exact_search
     from asktwice.files.query_log import QueryLog as QueryLog
@@ -16,6 +17,7 @@ _HOMES = {
     "InputError": "asktwice.model.errors",
     "Neighbours": "asktwice.exact",
     "QueryLog": "asktwice.files.query_log",
+    "compare": "asktwice.differ",
     "exact_search": "asktwice.exact",
 }
 
