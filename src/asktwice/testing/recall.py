@@ -1,0 +1,133 @@
+"""Hold a search function to a recall contract."""
+
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+from asktwice.exact import row_norms
+from asktwice.model.errors import InputError
+from asktwice.model.metric import Metric
+from asktwice.model.vectors import Floats, Ranked, Vectors
+from asktwice.model.verdict import Finding, Verdict
+from asktwice.scoring.hits import Hits, count_hits, float32_tolerance, pad_ids
+from asktwice.scoring.interval import Interval
+from asktwice.scoring.score import judge, summarise, worst_queries
+from asktwice.testing import ledger
+from asktwice.testing.asking import Answers, Search, ask, matrix, whole_number
+from asktwice.testing.reference import measured, true_neighbours
+
+_MISSES_SHOWN = 4
+
+
+def assert_recall(
+    search: Search,
+    base: Any,
+    queries: Any,
+    k: int = 10,
+    metric: Metric | str = "l2",
+    at_least: float = 0.9,
+    *,
+    batched: bool | None = None,
+    name: str | None = None,
+) -> Interval:
+    """Fail unless the whole 95% interval of recall@k is at or above `at_least`. Returns that interval.
+
+    `search(query, k)` returns row numbers of `base`, nearest first; if `batched`, it takes all the queries and
+    returns a list for each. Under pytest an approved threshold holds too, and `name` tells a test's calls apart.
+    """
+    __tracebackhide__ = True
+    whole_number("k", k)
+    if not isinstance(at_least, Real) or not 0 < float(at_least) < 1:
+        raise InputError(
+            f"at_least is {at_least!r}. Give a share above 0 and below 1: no sample shows that recall is exactly 1."
+        )
+    base, queries, metric = matrix(base, "base"), matrix(queries, "queries"), Metric.parse(metric)
+    book = ledger.current or ledger.Ledger()
+    true_ids, cached = true_neighbours(base, queries, k, metric, book.cache())
+    truth = measured(base, queries, true_ids, metric)
+    answers = ask(search, queries, k, batched)
+    returned = measured(base, queries, pad_ids(answers, k), metric)
+    norms = np.ones(len(answers)) if metric.on_bits else row_norms(queries)
+    tolerance = float32_tolerance(truth, metric, base.shape[1], norms)
+
+    counted = count_hits(returned, truth, tolerance)
+    stored = _are_stored(base, queries, truth)
+    hits = _without_self(counted, stored)
+    score = summarise(hits)
+    recall = score.judged_recall
+    key = book.key(name)
+    bar = book.bar(key, float(at_least), recall.low)
+    verdict, findings = judge(hits, score, bar)
+    book.record(
+        ledger.Measurement(
+            key,
+            int(k),
+            str(metric),
+            len(hits),
+            recall.value,
+            recall.low,
+            recall.high,
+            bar,
+            float(at_least),
+            str(verdict),
+            cached,
+        )
+    )
+    if verdict is Verdict.OK:
+        return recall
+
+    if stored.any():
+        findings = [finding for finding in findings if finding.code != "low-ceiling"]
+        message = f"{stored.sum():,} queries are rows of the base, and a row finding itself is not counted."
+        findings.append(Finding("stored-rows", message, "Queries held out of the base are a harder test."))
+    lines = [
+        f"recall@{k} is {recall.value:.3f} (95% interval {recall.low:.3f} to {recall.high:.3f}, "
+        f"{len(hits):,} queries, {metric}); the contract is {bar:g}.",
+        *(f"{finding.message} {finding.remedy}".strip() for finding in findings),
+        *([f"{bar:g} is this test's approved threshold. {ledger.HOW_TO_LOWER}"] if bar > at_least else []),
+        "",
+        *_local_properties(answers, counted, returned, tolerance),
+        *_worst(hits, truth),
+    ]
+    raise AssertionError("\n".join(lines))
+
+
+def _are_stored(base: Vectors, queries: Vectors, truth: Ranked) -> NDArray[np.bool_]:
+    unequal = csr_array(base[truth.ids[:, 0].clip(0)] != queries) if base.shape[1] == queries.shape[1] else None
+    return np.zeros(len(truth.ids), bool) if unequal is None else np.diff(unequal.indptr) == 0
+
+
+def _without_self(hits: Hits, stored: NDArray[np.bool_]) -> Hits:
+    """A query that is a stored row has one neighbour for free, so that place is left out."""
+    if not (hits.available - stored > 0).any():
+        raise InputError(
+            "No query has a neighbour to find besides itself, so recall would say nothing. "
+            "Use queries that are not rows of the base, or a larger k."
+        )
+    counts = ("hits", "hits_without_tolerance", "available", "returned")
+    return replace(hits, **{name: np.maximum(getattr(hits, name) - stored, 0) for name in counts})
+
+
+def _local_properties(answers: Answers, hits: Hits, returned: Ranked, tolerance: Floats) -> list[str]:
+    """What an ordinary unit test would look at."""
+    lengths = np.array([len(answer) for answer in answers])
+    with np.errstate(invalid="ignore"):
+        unsorted = (np.diff(returned.distances, axis=1) < -2 * tolerance[:, None]).any(axis=1)
+    faults = {f"{hits.k} results": lengths != hits.available, "sorted": unsorted, "distinct": hits.repeated > 0}
+    held = [name for name, fault in faults.items() if not fault.any()]
+    broken = [f"{name} (in {fault.sum():,} queries)" for name, fault in faults.items() if fault.any()]
+    kinds = (("Local properties that still hold", held), ("Local properties that fail", broken))
+    return [f"{title}: {', '.join(names)}." for title, names in kinds if names]
+
+
+def _worst(hits: Hits, truth: Ranked) -> list[str]:
+    lines = []
+    for worst in worst_queries(hits, str, lambda *place: (str(truth.ids[place]), float(truth.distances[place]))):
+        shown = [f"{miss.row} (#{miss.rank}, {miss.distance:.3g})" for miss in worst.missed[:_MISSES_SHOWN]]
+        more = f" and {len(worst.missed) - len(shown)} more" if len(worst.missed) > len(shown) else ""
+        lines.append(f"  query {worst.query}: recall {worst.recall:.2f}, missed {', '.join(shown)}{more}")
+    return ["Worst queries, with the rows they missed (true rank, distance):", *lines] if lines else []

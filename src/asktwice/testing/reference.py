@@ -1,0 +1,62 @@
+"""The oracle's two services to the kit: true neighbours, cached by content, and distances to given rows."""
+
+import hashlib
+from contextlib import suppress
+from pathlib import Path
+from zipfile import BadZipFile
+
+import numpy as np
+from scipy.sparse import issparse
+
+from asktwice.exact import Oracle, exact_search
+from asktwice.files.atomic import atomic_write
+from asktwice.model.errors import InputError
+from asktwice.model.metric import Metric
+from asktwice.model.vectors import NO_ROW, Block, Ids, Ranked, Vectors
+
+_CACHE_FORMAT = 1
+_MOST_CACHED = 500
+_QUERY_SPAN = 256
+
+
+def true_neighbours(base: Vectors, queries: Vectors, k: int, metric: Metric, cache: Path | None) -> tuple[Ids, bool]:
+    """The ids, and whether they came from the cache. A damaged or unwritable cache only costs time."""
+    if cache is None:
+        return exact_search(base, queries, k, metric).ids, False
+    path = cache / f"{_digest(base, queries, k, metric)}.npz"
+    # A zip member carries a checksum, which reading it verifies.
+    with suppress(OSError, ValueError, KeyError, EOFError, BadZipFile), path.open("rb") as file:
+        return np.load(file)["ids"], True
+    ids = exact_search(base, queries, k, metric).ids
+    with suppress(InputError, OSError):
+        with atomic_write(path) as temporary:
+            np.savez(temporary, ids=ids)
+        for old in sorted(cache.glob("*.npz"), key=lambda file: file.stat().st_mtime)[:-_MOST_CACHED]:
+            old.unlink()
+    return ids, False
+
+
+def _digest(base: Vectors, queries: Vectors, k: int, metric: Metric) -> str:
+    digest = hashlib.sha256(f"{_CACHE_FORMAT} {k} {metric} {base.shape} {queries.shape}".encode())
+    for vectors in (base, queries):
+        for part in (vectors.data, vectors.indices, vectors.indptr) if issparse(vectors) else (vectors,):
+            digest.update(f"{part.dtype.str} {part.shape}".encode())
+            digest.update(np.ascontiguousarray(part).data)
+    return digest.hexdigest()
+
+
+def measured(base: Vectors, queries: Vectors, ids: Ids, metric: Metric) -> Ranked:
+    """The distance from each query to its own rows and no others, NaN for an id that the base lacks."""
+    distances, norms = np.empty(ids.shape), np.empty(ids.shape)
+    for start in range(0, len(ids), _QUERY_SPAN):
+        span = slice(start, start + _QUERY_SPAN)
+        rows = ids[span]
+        # Each place becomes a row of its own, in a group that only its query belongs to.
+        places = np.arange(rows.size).reshape(rows.shape)
+        known = (rows >= 0) & (rows < base.shape[0])
+        wanted = np.where(rows == NO_ROW, NO_ROW, places)
+        oracle = Oracle(queries[span], 1, metric, returned=wanted, groups=np.arange(len(rows)))
+        oracle.add(Block(places[known], base[rows[known]], np.nonzero(known)[0]))
+        found = oracle.finish().returned
+        distances[span], norms[span] = found.distances, found.norms
+    return Ranked(ids, distances, norms)

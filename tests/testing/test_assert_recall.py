@@ -1,0 +1,129 @@
+import re
+
+import numpy as np
+import pytest
+from scipy.sparse import csr_array
+from scipy.spatial.distance import cdist
+
+from asktwice import InputError
+from asktwice.testing import assert_recall, hard_data
+from asktwice.testing.reference import true_neighbours
+
+base, queries = hard_data(500, 8, 120)
+plain, _ = hard_data(500, 8, 120, traits=())
+
+
+def ranking(query, rows=base, metric="euclidean"):
+    """Brute force that breaks ties the other way from the oracle."""
+    return len(rows) - 1 - np.argsort(cdist([query], rows[::-1], metric)[0], kind="stable")
+
+
+def exact(query, k):
+    return ranking(query)[:k]
+
+
+def failure(*arguments, **options):
+    with pytest.raises(AssertionError) as caught:
+        assert_recall(*arguments, **options)
+    return str(caught.value)
+
+
+@pytest.mark.parametrize(("metric", "scipy"), [("l2", "euclidean"), ("cosine", "cosine"), ("l1", "cityblock")])
+def test_an_exact_search_scores_one_whatever_it_does_with_ties(metric, scipy):
+    assert assert_recall(lambda query, k: ranking(query, base, scipy)[:k], base, queries, metric=metric).value == 1
+
+
+def test_bits_and_sparse_rows_are_scored():
+    bits = base > 0
+    assert_recall(lambda query, k: ranking(query, bits, "hamming")[:k], bits, queries > 0, metric="hamming")
+    assert assert_recall(exact, csr_array(base), queries).value == 1
+
+
+@pytest.mark.parametrize("batched", [True, None])
+def test_a_batched_search_works(batched):
+    assert assert_recall(lambda many, k: cdist(many, base).argsort()[:, :k], base, queries, batched=batched).value == 1
+
+
+def test_a_failure_shows_the_interval_the_local_properties_and_the_misses():
+    message = failure(lambda query, k: ranking(query, plain)[4 : k + 4], plain, queries)
+    assert "recall@10 is 0.600 (95% interval 0.5" in message
+    assert "still hold: 10 results, sorted, distinct." in message
+    assert f"query 0: recall 0.60, missed {ranking(queries[0], plain)[0]} (#1," in message
+
+
+@pytest.mark.parametrize(
+    ("search", "said"),
+    [
+        (lambda query, k: [*exact(query, 5), *[-1] * 5], "that fail: 10 results"),
+        (lambda query, k: ranking(query)[::-1], "that fail: 10 results (in 120 queries), sorted"),
+        (lambda query, k: exact(query, 5).repeat(2), "that fail: distinct"),
+        (lambda query, k: exact(query, k) + 500, "is unknown"),
+        (lambda query, k: [], "recall@10 is 0.000"),
+    ],
+)
+def test_padding_and_junk_earn_nothing(search, said):
+    assert said in failure(search, base, queries)
+
+
+def test_too_few_queries_fail_and_the_number_named_is_enough():
+    needed = int(re.search(r"About (\d+) queries", failure(exact, base, queries[:10]))[1])
+    assert_recall(exact, base, queries[:needed])
+
+
+def test_a_row_finding_itself_is_not_a_hit():
+    message = failure(lambda query, k: ranking(query, plain)[:1], plain, plain[:100], k=2, at_least=0.3)
+    assert "recall@2 is 0.000" in message
+    assert assert_recall(exact, base, base[:100]).value == 1
+
+
+def test_an_error_in_the_search_is_the_error_shown():
+    with pytest.raises(ZeroDivisionError, match="asking query 0"):
+        assert_recall(lambda query, k: 1 / 0, base, queries)
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        ({"queries": []}, "empty"),
+        ({"queries": queries[:, :3]}, "Dimension mismatch"),
+        ({"queries": queries * np.nan}, "NaN"),
+        ({"queries": base[:50], "k": 1}, "besides itself"),
+        ({"at_least": 90}, "share"),
+        ({"k": 0}, "whole number"),
+        ({"search": lambda query, k: (np.ones(k), exact(query, k))}, "only ids"),
+    ],
+)
+def test_bad_input_names_its_cause(change, said):
+    with pytest.raises(InputError, match=said):
+        assert_recall(**{"search": exact, "base": base, "queries": queries} | change)
+
+
+def test_the_cache_goes_by_content_and_survives_damage(tmp_path):
+    def cached(rows, k=10, metric="l2"):
+        return true_neighbours(rows, queries, k, metric, tmp_path)[1]
+
+    assert [cached(base), cached(base.copy(order="F"))] == [False, True]
+    (file,) = tmp_path.iterdir()
+    damaged = bytearray(file.read_bytes())
+    damaged[2000] ^= 1
+    file.write_bytes(damaged)
+    changed = base.copy()
+    changed[250, 3] += 1
+    assert not any([cached(base), cached(changed), cached(base, k=5), cached(base, metric="ip")])
+
+
+def test_hard_data_is_seeded_and_has_its_traits():
+    def made(*traits):
+        return hard_data(1000, 16, 100, traits=traits)
+
+    def nearest(rows, asked):
+        return cdist(asked, rows).min(axis=1)
+
+    assert np.array_equal(hard_data()[0], hard_data()[0])
+    assert not np.array_equal(hard_data()[0], hard_data(seed=1)[0])
+    assert len(np.unique(made("duplicates")[0], axis=0)) < 920
+    assert np.linalg.norm(made("outliers")[0], axis=1).max() > 4 * np.linalg.norm(made()[0], axis=1).max()
+    widest_cluster = 1.2 / 2  # as a share of the spread of the centres
+    assert nearest(*made("clusters")).mean() / made("clusters")[0].std() < widest_cluster * nearest(*made()).mean()
+    distances = nearest(*made("clusters", "elsewhere"))
+    assert distances[::2].mean() > 2 * distances[1::2].mean()
