@@ -1,0 +1,59 @@
+"""Every example runs as its first line says to run it."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+EXAMPLES = ROOT / "examples"
+
+
+def run(*command, **variables):
+    done = subprocess.run(command, cwd=ROOT, env=os.environ | variables, capture_output=True, text=True, timeout=600)
+    return done.returncode, done.stdout + done.stderr
+
+
+def run_pytest(path, **variables):
+    return run(sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", path, **variables)
+
+
+def test_the_stale_cache_shrinks_to_four_operations_and_the_fixed_one_agrees():
+    code, out = run(sys.executable, EXAMPLES / "stale_cache.py")
+    assert code == 0, out
+    assert "input: [('put', 'tea', 1), ('get', 'tea'), ('delete', 'tea'), ('get', 'tea')]" in out
+    assert "Fixed: Divergences: 0 in 500 inputs" in out
+
+
+@pytest.mark.skipif(not os.environ.get("CI"), reason="installs Outlines; set CI=true to run it")
+def test_a_numbered_backreference_is_found_to_break_outlines_and_a_named_one_is_not():
+    packages = ("--with", "outlines==1.3.3", "--with", "hypothesis", "--with", "numpy")
+    uv = (shutil.which("uv"), "run", "--quiet", "--isolated", "--no-project", "--python", sys.executable)
+    code, out = run(*uv, *packages, EXAMPLES / "outlines_regex.py", PYTHONPATH=str(ROOT / "src"))
+    assert code == 0, out
+    assert r")\\1', " in out
+    assert "cannot refer to an open group" in out
+    assert "Named backreferences alone: Divergences: 0 in 50 inputs" in out
+
+
+def test_the_kit_runs_on_faiss_and_hnswlib():
+    code, out = run_pytest(EXAMPLES / "test_engines.py")
+    assert code == 0, out
+    assert "11 passed" in out
+
+
+@pytest.mark.parametrize("bugs", ["inverted_heap,halved_bound", "inverted_heap", "halved_bound"])
+def test_in_the_tutorial_only_recall_notices_a_bug(bugs):
+    _, out = run_pytest(EXAMPLES / "tutorial", BUGS=bugs)
+    assert "1 failed, 3 passed" in out
+    assert "below the contract of 0.9" in out
+    assert "still hold: 10 results, sorted, distinct." in out
+
+
+def test_the_tutorial_ends_green():
+    code, out = run_pytest(EXAMPLES / "tutorial", BUGS="")
+    assert code == 0, out
+    assert "4 passed" in out
