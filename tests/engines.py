@@ -12,14 +12,16 @@ from asktwice.stores.chroma import client as chroma_client
 from asktwice.stores.milvus import client as milvus_client
 
 
-def edge(folder, vectors, payloads, optimise=True, threshold=10, ids=None, **config):
+def edge(folder, vectors, payloads, optimise=True, threshold=10, ids=None, indexed=True):
     import qdrant_edge as qe
 
     spaces = {"text": qe.EdgeVectorParams(vectors.shape[1], qe.Distance.Euclid)}
-    graph = qe.HnswIndexConfig(6, 32, threshold, max_indexing_threads=1)
+    graph = qe.HnswIndexConfig(6, 32, threshold, max_indexing_threads=1, payload_m=32)
     optimisers = qe.EdgeOptimizersConfig(indexing_threshold=10, default_segment_number=1)
-    config = qe.EdgeConfig(spaces, hnsw_config=graph, optimizers=optimisers, **config)
+    config = qe.EdgeConfig(spaces, hnsw_config=graph, optimizers=optimisers)
     with closing(qe.EdgeShard.create(str(folder), config)) as shard:
+        for field, kind in {"shelf": "Integer", "name": "Keyword"}.items() if indexed else ():
+            shard.update(qe.UpdateOperation.create_field_index(field, getattr(qe.PayloadSchemaType, kind)))
         rows = zip(ids or range(len(vectors)), vectors.tolist(), payloads, strict=True)
         shard.update(qe.UpdateOperation.upsert_points([qe.Point(n, {"text": v}, p) for n, v, p in rows]))
         if optimise:

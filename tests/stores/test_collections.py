@@ -75,6 +75,16 @@ def test_a_store_known_to_scan_is_refused(tmp_path, build, says):
     assert says in finding(outcome.result, "store-scanned")
 
 
+@pytest.mark.parametrize("indexed", [True, False])
+def test_a_filter_with_no_payload_index_starves_qdrants_graph(tmp_path, indexed):
+    payloads = [{"shelf": row % 20} for row in range(len(VECTORS))]
+    outcome = recall(engines.edge(tmp_path, VECTORS, payloads, indexed=indexed), "--per", "shelf")
+    assert (outcome.result["short_queries"] == 0, "filter-starves-index" in codes(outcome.result)) == (
+        indexed,
+        not indexed,
+    )
+
+
 def test_lancedbs_unindexed_rows_are_named_and_then_refused(tmp_path):
     import lancedb
 

@@ -52,6 +52,7 @@ class Collection(ABC):
     metric: Metric
     definition: str
     settings: Sequence[Setting] = ()  # all that --set may name, with what holds when it does not
+    for_starved_filters = "Index the filter's fields, widen the search, or give each large group its own collection."
     has_payloads = True
     has_snapshot = False
     keys_last = True  # a key names the same row in a later session

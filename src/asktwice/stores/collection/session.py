@@ -8,6 +8,8 @@ from difflib import get_close_matches
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from asktwice.filters import Unsupported
 from asktwice.model.errors import InputError, Refusal
 from asktwice.model.vectors import Block, Ids
@@ -16,7 +18,7 @@ from asktwice.stores.address import cause_of
 from asktwice.stores.collection.keys import KeyBook
 from asktwice.stores.collection.protocol import Collection, Key
 from asktwice.stores.collection.rows import Rows
-from asktwice.stores.experiments import Knob
+from asktwice.stores.experiments import Knob, Lab
 from asktwice.stores.fingerprints import fingerprint
 from asktwice.stores.given import as_queries, conform
 from asktwice.stores.protocol import (
@@ -195,6 +197,16 @@ class CollectionSession(Session):
         value = next(setting.value for setting in self._in_force() if setting.name == name)
         current = int(value) if value.isdigit() else 0
         return Knob(name, current, 1, _FARTHEST * max(current, 1))
+
+    def diagnose(self, lab: Lab) -> list[Finding]:
+        short = [lab.queries[at] for at in np.flatnonzero(lab.hits.returned < lab.hits.available).tolist()]
+        if not (self.is_filtered and short):
+            return []
+        unfiltered = (self._collection.search(query.value, lab.depth, None, self._scope.settings) for query in short)
+        if 2 * sum(len(keys) == lab.depth for keys in unfiltered) < len(short):
+            return []
+        message = f"{len(short)} of {len(lab.queries)} queries come back short under the filter, and whole without it."
+        return [Finding("filter-starves-index", message, self._collection.for_starved_filters)]
 
     experiments = staticmethod(engine_errors)
 

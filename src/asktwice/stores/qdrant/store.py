@@ -69,6 +69,8 @@ class QdrantStore(CollectionStore):
 
 
 class _Vectors(Collection):
+    for_starved_filters = "Give each field of the filter a payload index, and then have the graph rebuilt."
+
     def __init__(self, client: Any, index: Index, config: Json) -> None:
         self._client, self._name, self._vector, self._config = client, index.table, index.column, config
         own = config["vectors"][self._vector]
