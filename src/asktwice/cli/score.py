@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from asktwice.cli import options
-from asktwice.cli.truth import Column, IdColumn, QueryColumn, RowNumbers
+from asktwice.cli.truth import Column, Facet, IdColumn, QueryColumn, RowNumbers
 from asktwice.model.errors import InputError
 from asktwice.model.metric import Metric
 
@@ -17,7 +17,9 @@ _TIES = {
 
 def score(
     results: Annotated[str, typer.Argument(metavar="RESULTS", help="The ids that an engine returned.")],
-    truth: Annotated[str, typer.Argument(metavar="TRUTH", help="The true neighbours of the same queries.")],
+    truth: Annotated[
+        str, typer.Argument(metavar="TRUTH", help="The true neighbours of the same queries: a file or a dataset.")
+    ],
     k: Annotated[
         int | None,
         typer.Option("-k", min=1, help="How many neighbours to score. Default: the results' length, or 10."),
@@ -34,6 +36,7 @@ def score(
     metric: Annotated[
         str | None, typer.Option(metavar="M", help="The metric for --base, if the truth does not record it.")
     ] = None,
+    facet: Facet = None,
     column: Column = None,
     query_column: QueryColumn = None,
     id_column: IdColumn = None,
@@ -65,6 +68,7 @@ def score(
             sources=sources,
             metric=None if metric is None else Metric.parse(metric),
             row_numbers=row_numbers,
+            facet=facet,
             progress=progress,
         )
     if as_json:

@@ -10,15 +10,19 @@ from asktwice.model.metric import Metric
 Column = Annotated[str | None, typer.Option(metavar="NAME", help="The base's vector column, if it has several.")]
 QueryColumn = Annotated[str | None, typer.Option(metavar="NAME", help="The queries' vector column, likewise.")]
 IdColumn = Annotated[str | None, typer.Option(metavar="NAME", help="The base's id column, if it is not called id.")]
+Facet = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Which of a dataset's truths: plain, prefiltered or postfiltered.")
+]
 RowNumbers = Annotated[
     bool, typer.Option("--row-numbers", help="Name rows by their number from 0, and ignore any id column.")
 ]
 
 
 def truth(
-    base: Annotated[str, typer.Argument(metavar="BASE", help="The vectors: a file, a folder or a quoted glob.")],
+    base: Annotated[
+        str, typer.Argument(metavar="BASE", help="The vectors: a file, a folder, a quoted glob or a dataset.")
+    ],
     queries: Annotated[str, typer.Argument(metavar="QUERIES", help="The queries, likewise.")],
-    metric: Annotated[str, typer.Option(metavar="M", help=f"One of {', '.join(Metric)}.")],
     output: Annotated[
         str,
         typer.Option(
@@ -28,6 +32,9 @@ def truth(
             help=".npz, .hdf5, .parquet, .jsonl, .csv, .ibin, .ivecs or .npy.",
         ),
     ],
+    metric: Annotated[
+        str | None, typer.Option(metavar="M", help=f"One of {', '.join(Metric)}. A dataset may state its own.")
+    ] = None,
     k: options.K = 100,
     distances: Annotated[
         str | None, typer.Option(metavar="FILE", help="Write the distances to this .fvecs or .npy too.")
@@ -46,7 +53,7 @@ def truth(
 
     sources = Sources(base, queries, column, query_column, id_column, row_numbers)
     with show_progress() as progress:
-        written = write_truth(sources, k, Metric.parse(metric), output, distances, progress)
+        written = write_truth(sources, k, None if metric is None else Metric.parse(metric), output, distances, progress)
     if as_json:
         print(data.to_json([written]))
         return

@@ -122,13 +122,15 @@ class Profile:
             raise InputError(f"{self} has no queries. Check its {facets.QUERIES} and their window.")
         return queries.array()
 
-    def blocks(self, size: int = 4096, *, start: int = 0, metadata: bool = True) -> Iterator[Rows]:
-        """The base from row `start` on, `size` rows at a time."""
+    def blocks(
+        self, size: int = 4096, *, start: int = 0, stop: int | None = None, metadata: bool = True
+    ) -> Iterator[Rows]:
+        """The base from row `start` up to `stop`, `size` rows at a time."""
         if self.has("quant_scale"):
             raise InputError(f"The base of {self} is quantised codes, not vectors. Use a profile with the originals.")
         metadata = metadata and self.has(facets.METADATA)
         self.fetch(facets.BASE, *[facets.METADATA] * metadata)
-        count = self.base_count
+        count = self.base_count if stop is None else min(stop, self.base_count)
         if metadata and (described := len(self.facet(facets.METADATA))) < count:
             raise InputError(f"{self} has {count:,} vectors but only {described:,} metadata records. Fix its manifest.")
         for at in range(start, count, size):

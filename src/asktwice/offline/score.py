@@ -7,16 +7,18 @@ from typing import Any
 import numpy as np
 
 from asktwice.files.labels import Labels, padding
-from asktwice.files.neighbours import NeighbourFile, read_neighbours
+from asktwice.files.neighbours import NeighbourFile
 from asktwice.files.truth_format import StoredTruth, origin_of, read_truth
 from asktwice.model.errors import InputError, Refusal
 from asktwice.model.metric import Metric
 from asktwice.model.progress import Progress
+from asktwice.model.secrets import redact
 from asktwice.model.vectors import Ids
 from asktwice.model.verdict import Finding, Verdict
 from asktwice.offline.comparison import Comparison
 from asktwice.offline.from_truth import compare_with_truth
 from asktwice.offline.pairing import pair
+from asktwice.offline.published import open_neighbours
 from asktwice.offline.sources import Sources
 from asktwice.scoring.result import Result
 from asktwice.scoring.score import Score, judge, summarise, worst_queries
@@ -34,9 +36,10 @@ def score_files(
     sources: Sources | None = None,
     metric: Metric | None = None,
     row_numbers: bool = False,
+    facet: str | None = None,
     progress: Progress | None = None,
 ) -> Result:
-    results, truth_file = read_neighbours(results_path), read_neighbours(truth_path)
+    results, truth_file = open_neighbours(results_path, None, progress), open_neighbours(truth_path, facet, progress)
     truth = read_truth(truth_file, distances)
     if metric and truth.metric and metric != truth.metric:
         raise InputError(f"{truth_path} was computed under {truth.metric}, not {metric}. Drop --metric.")
@@ -59,9 +62,9 @@ def score_files(
     k, assumed = _choose_k(k, found, truth, truth_path)
     # Cut before padding is dropped, so that a row past the k-th place cannot move up.
     found = np.pad(found[:, :k], ((0, 0), (0, max(0, k - found.shape[1]))), constant_values=padding(found))
-    result = partial(Result, index=results_path, k=k, queries=len(found), query_source="given")
+    result = partial(Result, index=redact(results_path), k=k, queries=len(found), query_source="given")
     details: dict[str, object] = {
-        "truth": truth_path,
+        "truth": redact(truth_path),
         "metric": metric,
         "tie_aware": False,
         "ties_from": None,

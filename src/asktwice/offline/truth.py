@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from asktwice.datasets import is_spec, open_profile
 from asktwice.exact import row_norms
 from asktwice.files.atomic import atomic_write
 from asktwice.files.truth_format import DISTANCE_SUFFIXES, FORMATS, Format, Origin, StoredTruth, write_array
@@ -34,8 +35,10 @@ class WrittenTruth:
 
 
 def write_truth(
-    sources: Sources, k: int, metric: Metric, output: str, distances: str | None, progress: Progress
+    sources: Sources, k: int, metric: Metric | None, output: str, distances: str | None, progress: Progress
 ) -> WrittenTruth:
+    if (metric := metric or (open_profile(sources.base).metric if is_spec(sources.base) else None)) is None:
+        raise InputError(f"{sources.base} does not state its metric. Give --metric, one of {', '.join(Metric)}.")
     form = FORMATS.get(Path(output).suffix.lower())
     if form is None:
         raise InputError(f"Cannot tell the format of {output}. End its name in one of: {', '.join(FORMATS)}.")
@@ -43,7 +46,7 @@ def write_truth(
         raise InputError(f"Cannot write distances to {distances}. End its name in .fvecs, .dvecs or .npy.")
     scan = Scan(sources, metric, progress)
     outputs = [output] if distances is None else [output, distances]
-    _refuse_overwriting(outputs, [*scan.base_files, *scan.query_files])
+    _refuse_overwriting(outputs, [*scan.base_files, *scan.query_files, *scan.dataset_files()])
     # Opened first, so that a place that cannot be written is found before the scan and not after.
     with ExitStack() as stack:
         temporaries = [stack.enter_context(atomic_write(path)) for path in outputs]

@@ -1,0 +1,184 @@
+"""Turn a user's vectors and metadata into a version 3 dataset."""
+
+import json
+import os
+import secrets
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ruamel.yaml import YAML
+
+from asktwice.datasets import declarations as facets
+from asktwice.datasets import pnode
+from asktwice.datasets.ceiling import Survey, survey
+from asktwice.datasets.counts import format_count
+from asktwice.datasets.elements import Array, extension_of, write_rows
+from asktwice.datasets.ladder import Ladder
+from asktwice.datasets.manifest import DEFAULT, NEWEST_VERSION, parse_manifest
+from asktwice.datasets.masks import masks
+from asktwice.datasets.merkle import write_mref
+from asktwice.datasets.mnode import encode_record
+from asktwice.datasets.opening import open_profiles, read_queries
+from asktwice.datasets.profile import Profile
+from asktwice.datasets.slab import write_slab
+from asktwice.datasets.storage import Storage
+from asktwice.datasets.table import Columns, copy_base, dense, read_metadata, settle_types
+from asktwice.exact import Oracle
+from asktwice.model.errors import InputError
+from asktwice.model.metric import Metric
+from asktwice.model.progress import Progress
+from asktwice.model.vectors import NO_ROW, Ranked
+
+USUAL_LADDER = (0.1, 0.01, 0.001)
+_SHARED = "profiles/base"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    base: str
+    queries: str
+    metric: Metric
+    k: int = 100
+    sizes: tuple[int, ...] = ()  # besides the whole base
+    selectivities: tuple[float, ...] | None = None  # None: the usual ladder, if there is metadata
+    fields: tuple[str, ...] = ()  # that predicates may use; all if empty
+    metadata: str | None = None
+    column: str | None = None
+    query_column: str | None = None
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Built(Survey):
+    base_count: int
+    selectivity: float | None  # as asked for
+    measured_selectivity: float | None  # the mean share of this profile's rows that a predicate matches
+
+
+def build(output: str, recipe: Recipe, progress: Progress) -> list[Built]:
+    """The folder appears whole or not at all."""
+    target = Path(os.path.realpath(Path(output).expanduser()))
+    work = target.parent / f".asktwice-{secrets.token_hex(6)}"
+    if ":" in str(target):
+        raise InputError(f"{target} has a colon, which would start a selector. Name a folder without one.")
+    try:
+        if target.exists() and (not target.is_dir() or any(target.iterdir())):
+            raise InputError(f"{output} already exists. Name a new or an empty folder.")
+        (work / _SHARED).mkdir(parents=True)
+        measured = _Builder(work, target.name, recipe, progress).run()
+        work.replace(target)
+    except OSError as error:
+        raise InputError(f"Cannot write {output}: {error.strerror}. Choose another place, or fix that one.") from None
+    finally:
+        shutil.rmtree(work, ignore_errors=True)
+    return [
+        Built(**vars(survey(one)), base_count=one.base_count, **measured[one.name])
+        for one in open_profiles(f"{target}:profile=*")
+    ]
+
+
+class _Builder:
+    def __init__(self, folder: Path, name: str, recipe: Recipe, progress: Progress) -> None:
+        self._folder, self._name, self._recipe, self._progress = folder, name, recipe, progress
+        self._profiles: dict[str, dict[str, Any]] = {}
+        spelling = "DOT_PRODUCT" if recipe.metric is Metric.IP else recipe.metric.upper()
+        self._layout = {
+            "format_version": NEWEST_VERSION,
+            "attributes": {"distance_function": spelling},
+            "profile_tags": {"size": None, "selectivity": None},
+            "profiles": self._profiles,
+        }
+
+    def run(self) -> dict[str, dict[str, Any]]:
+        recipe = self._recipe
+        self._progress.start("Reading the base")
+        queries = dense(read_queries(recipe.queries, recipe.query_column).vectors, recipe.queries, recipe.metric)
+        base, count, columns = copy_base(recipe.base, recipe.column, recipe.metric, self._folder / _SHARED)
+        if odd := [size for size in recipe.sizes if not 0 < size <= count]:
+            raise InputError(f"The size {odd[0]:,} is not within the base's {count:,} rows. Give smaller --sizes.")
+        columns |= read_metadata(recipe.metadata, count) if recipe.metadata else {}
+        columns = {name: settle_types(cells) for name, cells in columns.items()}
+        self._profiles[DEFAULT] = {
+            "base_count": count,
+            "maxk": recipe.k,
+            "attributes": {"size": format_count(count)},
+            facets.BASE: f"{_SHARED}/{base.name}",
+            facets.QUERIES: self._write(_SHARED, facets.QUERIES, queries),
+            **self._write_metadata(columns),
+        }
+        levels = self._write_ladder(columns, len(queries))
+        measured = self._scan(queries, sorted({*recipe.sizes, count}), levels)
+        for path in [path for path in self._folder.rglob("*") if path.is_file()]:
+            write_mref(path)
+        listing = [{"name": self._name, "path": "dataset.yaml", "dataset_type": "dataset.yaml", "layout": self._layout}]
+        (self._folder / "catalog.json").write_text(json.dumps(listing, indent=2))
+        YAML().dump({"name": self._name, **self._layout}, self._folder / "dataset.yaml")
+        return measured
+
+    def _write(self, folder: str, facet: str, rows: Array) -> str:
+        path = self._folder / folder / f"{facet}.{extension_of(rows.dtype)}"
+        path.parent.mkdir(exist_ok=True)
+        with path.open("wb") as file:
+            write_rows(file, rows)
+        return f"{folder}/{path.name}"
+
+    def _write_metadata(self, columns: Columns) -> dict[str, str]:
+        if not columns:
+            return {}
+        paths = {facet: f"{_SHARED}/{facet}.slab" for facet in (facets.METADATA, facets.LAYOUT)}
+        records = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+        write_slab(self._folder / paths[facets.METADATA], map(encode_record, records))
+        specimen = {name: next((cell for cell in cells if cell is not None), None) for name, cells in columns.items()}
+        write_slab(self._folder / paths[facets.LAYOUT], [encode_record(specimen)])
+        return paths
+
+    def _write_ladder(self, columns: Columns, queries: int) -> dict[float, str]:
+        recipe, paths = self._recipe, {}
+        if absent := [name for name in recipe.fields if name not in columns]:
+            raise InputError(f"The metadata has no field {absent[0]!r}. It has: {', '.join(columns) or 'none'}.")
+        if levels := USUAL_LADDER * bool(columns) if recipe.selectivities is None else recipe.selectivities:
+            ladder = Ladder({name: columns[name] for name in recipe.fields or columns}, recipe.seed)
+            for level in dict.fromkeys(levels):
+                paths[level] = f"{_SHARED}/predicates-{level!r}.slab"
+                write_slab(self._folder / paths[level], (pnode.encode(*ladder.draw(level)) for _ in range(queries)))
+        return paths
+
+    def _scan(self, queries: Array, sizes: list[int], levels: dict[float, str]) -> dict[str, dict[str, Any]]:
+        """One pass over the files as written. Each size's truth is the oracle's state on reaching it."""
+        draft = {DEFAULT: self._profiles[DEFAULT]} | {repr(s): {facets.PREDICATES: path} for s, path in levels.items()}
+        manifest = parse_manifest({"profiles": draft}, str(self._folder / "dataset.yaml"), self._name)
+        views = {name: Profile(manifest, name, Storage()) for name in draft}
+        filters = {level: [one.filter() for one in views[repr(level)].predicates()] for level in levels}
+        oracles = {level: Oracle(queries, self._recipe.k, self._recipe.metric) for level in (None, *levels)}
+        matched, measured, start = dict.fromkeys(levels, 0), {}, 0
+        self._progress.start("Computing the truth", sizes[-1])
+        for size in sizes:
+            for rows in views[DEFAULT].blocks(start=start, stop=size, metadata=bool(levels)):
+                oracles[None].add(rows.block)
+                payloads = rows.payloads
+                for level in levels:
+                    oracles[level].add(rows.block, mask := masks(filters[level], payloads))
+                    matched[level] += int(np.count_nonzero(mask))
+                self._progress.advance(len(rows.ids))
+            start, rung = size, format_count(size)
+            layer = DEFAULT if size == sizes[-1] else rung
+            self._profiles.setdefault(layer, {"inherits": DEFAULT, "base_count": size, "attributes": {"size": rung}})
+            self._publish(layer, facets.PLAIN, oracles[None].finish().nearest)
+            measured[layer] = dict.fromkeys(("selectivity", "measured_selectivity"))
+            for level, path in levels.items():
+                name, tags = f"{rung}-{level!r}", {"size": rung, "selectivity": level}
+                self._profiles[name] = {"inherits": layer, "attributes": tags, facets.PREDICATES: path}
+                self._publish(name, facets.PREFILTERED, oracles[level].finish().nearest)
+                measured[name] = {"selectivity": level, "measured_selectivity": matched[level] / (size * len(queries))}
+        return measured
+
+    def _publish(self, profile: str, facet: str, nearest: Ranked) -> None:
+        """The format publishes L2 squared, and similarities rather than cosine and ip distances."""
+        ours = nearest.distances
+        published = {Metric.L2: ours**2, Metric.COSINE: 1 - ours, Metric.IP: -ours}.get(self._recipe.metric, ours)
+        distances = np.where(nearest.ids == NO_ROW, np.inf, published).astype(np.float32)
+        for name, rows in ((facet, nearest.ids.astype(np.int32)), (facets.DISTANCES[facet], distances)):
+            self._profiles[profile][name] = self._write(f"profiles/{profile}", name, rows)

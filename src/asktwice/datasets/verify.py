@@ -1,0 +1,133 @@
+"""Recompute a profile's published truth with the oracle, and say what differs."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from asktwice.datasets.declarations import DISTANCES, PLAIN, POSTFILTERED
+from asktwice.datasets.masks import Mask, masks
+from asktwice.datasets.profile import Profile
+from asktwice.datasets.truth import GroundTruth
+from asktwice.exact import Oracle, row_norms
+from asktwice.model.errors import InputError
+from asktwice.model.metric import Metric
+from asktwice.model.vectors import NO_ROW, Floats, Ranked, Truth
+from asktwice.model.verdict import Finding, Verdict
+from asktwice.scoring.hits import at_edge, count_hits, first_k, float32_tolerance
+
+# Publishers compute in float32 by formulas of their own, so a distance is only held to this share of the largest.
+_DISTANCE_SLACK = 1e-3
+_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Verified:
+    profile: str
+    facet: str
+    k: int
+    queries: int
+    differing: int  # queries
+    verdict: Verdict
+    findings: tuple[Finding, ...]
+
+
+def verify(profile: Profile, metric: Metric | None = None, facet: str | None = None) -> list[Verified]:
+    """Every truth that the profile has, or just `facet`, in one scan."""
+    if (metric := metric or profile.metric) is None:
+        raise InputError(f"{profile} does not state its distance_function. Give --metric.")
+    names = [facet] if facet else [name for name in DISTANCES if profile.has(name)] or [PLAIN]
+    truths, queries = [profile.truth(name) for name in names], profile.queries()
+    filtered = any(truth.facet != PLAIN for truth in truths)
+    filters = [predicate.filter() for predicate in profile.predicates()] if filtered else []
+    for truth in truths:
+        if len(truth.ids) > (have := len(queries if truth.facet == PLAIN else filters)):
+            what = "queries" if truth.facet == PLAIN else "queries with a predicate"
+            raise InputError(f"{truth.facet} of {profile} has {len(truth.ids):,} rows for {have:,} {what}. Fix it.")
+    if filtered:
+        profile.facet("metadata_content")
+        profile.layout.require(name for predicate in profile.predicates() for name in predicate.shape.fields)
+    oracles = [Oracle(queries[: len(t.ids)], t.ids.shape[1], metric, returned=t.ids) for t in truths]
+    # A post-filtered truth is what the filter leaves of the plain one.
+    post = next((truth for truth in truths if truth.facet == POSTFILTERED), None)
+    depth = profile.facet(PLAIN if profile.has(PLAIN) else POSTFILTERED).width if post else 0
+    unfiltered = Oracle(queries[: len(post.ids)], depth + 1, metric) if post else None
+    profile.storage.progress.start(f"Scanning {profile}", profile.base_count)
+    for rows in profile.blocks(metadata=filtered):
+        mask = masks(filters, rows.payloads if filtered else [{}])
+        for truth, oracle in zip(truths, oracles, strict=True):
+            oracle.add(rows.block, None if truth.facet == PLAIN else mask[: len(truth.ids)])
+        if unfiltered:
+            unfiltered.add(rows.block)
+        profile.storage.progress.advance(len(rows.ids))
+    results = []
+    for truth, oracle in zip(truths, oracles, strict=True):
+        exact, count = oracle.finish(), len(truth.ids)
+        norms = np.ones(count) if metric.on_bits else row_norms(queries[:count])
+        whole = unfiltered.finish().nearest if unfiltered and truth is post else None
+        tolerance = float32_tolerance(
+            first_k(whole, depth) if whole else exact.nearest, metric, queries.shape[1], norms
+        )
+        faults = _post_filtered(exact, whole, tolerance) if whole else _top_k(exact, tolerance)
+        results.append(_result(profile, truth, faults | _listing(truth, exact.returned, tolerance, metric)))
+    return results
+
+
+def _top_k(exact: Truth, tolerance: Floats) -> dict[str, Mask]:
+    hits = count_hits(exact.returned, exact.nearest, tolerance)
+    return {"neighbours-missing": hits.hits < hits.available}
+
+
+def _post_filtered(exact: Truth, whole: Ranked, tolerance: Floats) -> dict[str, Mask]:
+    top = first_k(whole, whole.ids.shape[1] - 1)
+    edge = at_edge(top, top.distances)
+    # Where a tie runs past the plain truth's end, the tied rows may or may not have been in it.
+    sure = np.where(
+        whole.distances[:, -1] > edge + tolerance, edge + tolerance, np.nextafter(edge - tolerance, -np.inf)
+    )
+    wanted, listed = ((ranked.distances <= sure[:, None]).sum(axis=1) for ranked in (exact.nearest, exact.returned))
+    beyond = (exact.returned.ids != NO_ROW) & (exact.returned.distances > (edge + tolerance)[:, None])
+    return {"neighbours-missing": listed < wanted, "beyond-the-plain-truth": beyond.any(axis=1)}
+
+
+def _listing(truth: GroundTruth, listed: Ranked, tolerance: Floats, metric: Metric) -> dict[str, Mask]:
+    real, ascending = truth.ids != NO_ROW, np.sort(truth.ids, axis=1)
+    ours = np.where(real, listed.distances, np.nan)
+    faults = {
+        "rows-not-eligible": real & np.isnan(ours),
+        "rows-repeated": (np.diff(ascending, axis=1) == 0) & (ascending[:, 1:] != NO_ROW),
+        "out-of-order": np.fmax.accumulate(ours, axis=1) - ours > 2 * tolerance[:, None],
+    }
+    if truth.distances is not None:
+        scale = {Metric.L2: ours**2, Metric.COSINE: ours - 1}.get(metric, ours)
+        readings = [
+            np.abs(truth.distances - sign * values) > _DISTANCE_SLACK * np.fmax.reduce(abs(values), None, initial=0.01)
+            for values in (ours, scale)
+            for sign in (1, -1)
+        ]
+        faults["distances-differ"] = min(readings, key=lambda wrong: int(wrong.sum()))
+    return {code: np.asarray(wrong.any(axis=1)) for code, wrong in faults.items()}
+
+
+_CAUSES = {
+    "neighbours-missing": "lack a row that an exact scan finds",
+    "beyond-the-plain-truth": "list a row that lies beyond the plain truth",
+    "rows-not-eligible": "list a row that is not in the base, or that fails the predicate",
+    "rows-repeated": "list a row twice",
+    "out-of-order": "are not listed nearest first",
+    "distances-differ": "have distances other than the scan's",
+}
+
+
+def _result(profile: Profile, truth: GroundTruth, faults: dict[str, Mask]) -> Verified:
+    findings = tuple(
+        Finding(
+            code,
+            f"{len(rows):,} queries {_CAUSES[code]}, starting with query {', '.join(map(str, rows[:_SHOWN]))}.",
+            "Check the dataset's distance_function. If it is right, compute this truth again.",
+        )
+        for code, wrong in faults.items()
+        if len(rows := np.flatnonzero(wrong))
+    )
+    differing = int(np.any(list(faults.values()), axis=0).sum())
+    verdict = Verdict.CRITICAL if differing else Verdict.OK
+    return Verified(profile.name, truth.facet, truth.ids.shape[1], len(truth.ids), differing, verdict, findings)
