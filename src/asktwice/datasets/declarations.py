@@ -78,7 +78,7 @@ def parse_declaration(value: Any) -> Declaration:
     texts = named if isinstance(named, list) else [named]
     if not texts or not all(isinstance(text, str) and text.strip() for text in texts):
         raise InputError("It names no file. Give a path, or a map with `source`.")
-    sources = [_source(text, str(fields.get("namespace", fields.get("ns")) or "")) for text in texts]
+    sources = [_source(str(text), str(fields.get("namespace", fields.get("ns")) or "")) for text in texts]
     window = parse_window(fields.get("window"))
     stride, shards, total = (
         None if fields.get(key) is None else parse_count(fields[key], key)

@@ -51,7 +51,7 @@ class Ladder:
         if ranged is not None:
             if not len(values := self._ascending(equal, value, ranged)):
                 return None
-            start = self._random.integers(max(1, len(values) - wanted + 1))
+            start = int(self._random.integers(max(1, len(values) - wanted + 1)))
             low, high = values[start].item(), values[min(start + wanted, len(values)) - 1].item()
             count = int(np.searchsorted(values, high, "right") - np.searchsorted(values, low))
             conditions += [(ranged, ">=", low), (ranged, "<=", high)]

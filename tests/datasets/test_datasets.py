@@ -1,0 +1,109 @@
+import shutil
+import socket
+import subprocess
+import time
+from contextlib import suppress
+from random import Random
+
+import numpy as np
+import pytest
+
+from asktwice.datasets import mnode, open_profile, pnode, survey
+from asktwice.filters import matches
+from asktwice.model.errors import InputError
+from command import asktwice
+
+
+def test_built_truth_is_brute_force_and_scores_its_ceiling(built, tmp_path):
+    profile = open_profile(spec := f"{built}:200-0.01")
+    (rows,) = profile.blocks()
+    found = np.full((20, 10), -1)
+    for ids, query, predicate in zip(found, profile.queries(), profile.predicates(), strict=True):
+        order = np.argsort(((rows.vectors - query) ** 2).sum(1))
+        kept = [row for row in order if matches(predicate.filter(), rows.payloads[row])][:10]
+        ids[: len(kept)] = kept
+    assert (found == profile.truth().ids).all()
+    np.save(tmp_path / "r.npy", found)
+    recall = asktwice("score", tmp_path / "r.npy", spec, "--json").result["recall"]["value"]
+    assert recall == pytest.approx(survey(profile).ceiling)
+    refused = asktwice("dataset", "survey", spec)
+    assert refused.code == 3 and "3k-0.1" in refused.err
+    assert asktwice("truth", built, built, "-o", tmp_path / "t.npz").code == 0
+
+
+def test_verify_catches_a_wrong_neighbour(built, tmp_path):
+    assert asktwice("dataset", "verify", f"{built}:profile=*").code == 0
+    with (shutil.copytree(built, tmp_path / "d") / "profiles/default/neighbor_indices.ivecs").open("r+b") as file:
+        file.write(b"\n\0\0\0\7\0\0\0")
+    assert asktwice("dataset", "verify", tmp_path / "d", "--json").result["differing"] == 1
+
+
+def test_the_reference_dataset_shows_and_verifies(shared):
+    for command in ("list", "show", "verify"):
+        assert asktwice("dataset", command, "toy", "--catalog", shared / "vectordata").code == 0
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("format_version: 4", "4, and asktwice reads up to 3"),
+        ("profiles: {a: {base: {source: [a.fvec], record_count: 1}}}", "format_version: 2"),
+        ("profiles: {a: {inherits: 1}, 1: {}}", "format_version: 3"),
+        ("{format_version: 3, profiles: {a: {inherits: b}, b: {inherits: a}, c: {}}}", "cycle; c names no parent"),
+    ],
+)
+def test_a_bad_manifest_is_refused(tmp_path, text, said):
+    (tmp_path / "dataset.yaml").write_text(text)
+    with pytest.raises(InputError, match=said):
+        open_profile(tmp_path)
+
+
+def test_mutated_records_decode_or_are_refused():
+    random, record = Random(0), {"a": [1, {"b": 2.5}], "c": -(2**70)}
+    predicate = pnode.Junction("OR", (pnode.Term("a", "IN", ("int", "text")),)), (1, "x")
+    assert mnode.read_fields(mnode.encode_record(record))[1][2] == record["c"]
+    assert pnode.decode(pnode.encode(*predicate)) == predicate
+    for data, decode in ((mnode.encode_record(record), mnode.read_fields), (pnode.encode(*predicate), pnode.decode)):
+        for _ in range(20_000):
+            with suppress(InputError):
+                decode(bytes(byte if random.random() > 0.05 else random.randrange(30) for byte in data))
+
+
+@pytest.mark.parametrize("fault", ["window", "no ranges", "corrupt", "cut"])
+def test_fetching_from_nginx(built, tmp_path, monkeypatch, fault):
+    monkeypatch.setenv("ASKTWICE_DATASET_CACHE", str(tmp_path / "cache"))
+    base = shutil.copytree(built, tmp_path / "d") / "profiles/base/base_vectors.fvecs"
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    paths = "".join(f"{kind}_temp_path .;" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+    extra = {"no ranges": "max_ranges 0;", "cut": "limit_rate 2m;"}.get(fault, "")
+    (tmp_path / "n.conf").write_text(
+        "daemon off; master_process off; pid pid; events {} "
+        f"http {{ {paths} access_log off; server {{ listen 127.0.0.1:{port}; root .; {extra} }} }}"
+    )
+    server = subprocess.Popen([shutil.which("nginx") or "/usr/sbin/nginx", "-p", tmp_path, "-c", "n.conf", "-e", "log"])
+    try:
+        while not (tmp_path / "pid").exists() and server.poll() is None:
+            time.sleep(0.02)
+        url = f"http://127.0.0.1:{port}/d"
+        if fault == "corrupt":
+            base.write_bytes(base.read_bytes()[::-1])
+            assert "does not match its .mref" in asktwice("dataset", "fetch", url).err
+        elif fault == "cut":
+            profile = open_profile(url)
+            profile.storage.progress.advance = lambda _: server.kill()
+            with pytest.raises(InputError, match="Cannot fetch"):
+                profile.fetch("base")
+            server.wait()
+            server = subprocess.Popen(server.args)
+            time.sleep(0.5)
+            assert 0 < asktwice("dataset", "fetch", url, "--json").result["missing_bytes"] < base.stat().st_size
+        else:
+            fetched = asktwice("dataset", "fetch", f"{url}:200", "--json").result["bytes"]
+            assert (fetched < base.stat().st_size) == (fault == "window")
+            assert (
+                open_profile(f"{url}:200").facet("base").array() == open_profile(built).facet("base").array(0, 200)
+            ).all()
+    finally:
+        server.kill()
+        server.wait()
