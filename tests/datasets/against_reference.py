@@ -15,3 +15,18 @@ def test_the_reference_opens_what_we_build_and_selects_alike(built, selector, tm
     run = subprocess.run(command, capture_output=True, text=True, check=True, env={"VECTORDATA_HOME": str(tmp_path)})
     theirs = re.findall(r"planned \S+ (\S+)/base_vectors", run.stdout + run.stderr)
     assert set(theirs) == {one.name for one in open_profiles(f"{built}:{selector}")}
+
+
+def test_veks_decodes_our_records_and_predicates(built):
+    for name, shown in (("metadata_content", "'b'"), ("predicates-0.1", ">=")):
+        slab = built / f"profiles/base/{name}.slab"
+        command = [os.environ["VECTORDATA_BIN"] + "/veks", "pipeline", "slab", "inspect", "--source", slab]
+        run = subprocess.run([*command, "--ordinals", "0,1,2", "--format", "sql"], capture_output=True, text=True)
+        assert shown in run.stdout + run.stderr, run.stderr
+
+
+def test_we_read_the_records_that_veks_writes(tmp_path):
+    command = [os.environ["VECTORDATA_BIN"] + "/veks", "pipeline", "generate", "metadata", "--format", "slab"]
+    subprocess.run([*command, "--output", "m.slab", "--count", "5000", "--fields", "2"], cwd=tmp_path, check=True)
+    (tmp_path / "dataset.yaml").write_text("profiles: {default: {content: m.slab}}")
+    assert [list(record) for record in open_profiles(tmp_path)[0].records()] == [["field_0", "field_1"]] * 5000
