@@ -109,15 +109,15 @@ class StoreConformance:
         assert all(miss["distance"] > 0 for query in result["worst_queries"] for miss in query["missed"])
 
     def test_a_filter_is_honoured_or_refused(self, target: list[object]) -> None:
-        where = ("--where", "name = 'it''s 2' AND shelf < 2", "--set", self.exhaustive, "--sample", 30)
-        code, results = _run("recall", *target, *where, "--per", "shelf")
+        common = ("recall", *target, "--set", self.exhaustive, "--sample", 30)
+        code, results = _run(*common, "--where", "name = 'it''s 2'", "--per", "shelf")
         if not self.filters:
             assert code == 2
             return
-        assert len(results) == 2
-        for result in results:
-            assert sorted((group["value"], group["rows"]) for group in result["groups"]) == [("0", 200), ("1", 200)]
-            assert _recall(result) > 0.97
+        sizes = [{group["value"]: group["rows"] for group in result["groups"]} for result in results]
+        assert sizes == [{"0": 200, "1": 200, "2": 200}] * 2
+        results += _run(*common, "--where", "shelf > 0 AND shelf < 2", "--source", "rows")[1]
+        assert [(result["rows"], _recall(result) > 0.97) for result in results] == [(600, True)] * 2 + [(1000, True)]
 
     def test_a_misspelt_setting_is_refused(self, target: list[object]) -> None:
         assert _run("recall", *target, "--set", self.exhaustive.replace("=", "z="))[0] == 2

@@ -9,7 +9,7 @@ from typing import Any, TextIO
 
 import typer
 
-from asktwice.cli import dataset, demo, guard, indexes, lab, options, probe, recall, score, sql, truth, tune
+from asktwice.cli import bench, dataset, demo, guard, indexes, lab, options, probe, recall, score, sql, truth, tune
 from asktwice.model.errors import InputError, Refusal
 from asktwice.model.secrets import redact
 from asktwice.model.verdict import Verdict
@@ -38,6 +38,7 @@ for _command in (
     guard.retire,
     tune.tune,
     probe.probe,
+    bench.bench,
     truth.truth,
     score.score,
     lab.lab,

@@ -74,7 +74,7 @@ class Question:
 
         table = None
         if self.queries is not None:
-            from asktwice.files import read_queries
+            from asktwice.datasets import read_queries
 
             table = read_queries(self.queries, self.query_column)
         return Request(
@@ -109,7 +109,10 @@ class Question:
 
 def _absolute(path: str | None) -> str | None:
     """A baseline keeps it, and a check may run from any folder."""
-    return str(Path(path).expanduser().absolute()) if path else None
+    if not path or "://" in path:
+        return path
+    in_a_catalog = not (set(path) & set("/*?[") or Path(path).exists() or Path(path.partition(":")[0]).exists())
+    return path if in_a_catalog else str(Path(path).expanduser().absolute())
 
 
 def pick_seed(seed: int | None) -> int:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from asktwice.files import read_queries
+from asktwice.datasets import read_queries
 from asktwice.guard.baseline import Baseline, Remembered
 from asktwice.measure.request import Request, Source
 from asktwice.measure.sources import Sample, draw_samples

@@ -32,6 +32,7 @@ class Chart:
     marks: Sequence[Mark] = ()
     lines: Sequence[Sequence[tuple[float, float]]] = ()
     reference: Sequence[tuple[float, float]] = ()  # dashed: a baseline or a contract
+    labels: Sequence[tuple[float, float, str]] = ()
     key: str = ""
     box: dict[str, int] = field(
         default_factory=lambda: {"width": WIDTH, "height": HEIGHT, "left": LEFT, "right": RIGHT, "bottom": BOTTOM}
@@ -108,14 +109,48 @@ def tuning(curve: Sequence[Any], chosen: object, contract: float, knob: str) -> 
     lines: dict[int, list[tuple[float, float]]] = {}
     for point, mark in zip(curve, marks, strict=True):
         lines.setdefault(len(point.settings), []).append((mark.x, mark.y))
-    ticks = [min(speeds) + (max(speeds) - min(speeds)) * n / 4 for n in range(5)]
     return Chart(
         f"Recall against latency, by {knob}",
         "median ms a search (log scale)",
-        list({x(tick): f"{math.exp(tick):.2f}" for tick in ticks}.items()),
+        _log_ticks(speeds, x, ".2f"),
         y_ticks,
         marks=marks,
         lines=list(lines.values()),
         reference=[(LEFT, y(contract)), (RIGHT, y(contract))],
         key="Dashed: the contract. Ring: the setting chosen.",
     )
+
+
+def frontier(results: Sequence[Any]) -> Chart:
+    """A line for each profile on each target, through the settings of its sweep."""
+    speeds = [math.log(result.details["throughput"]["value"] or 1e-9) for result in results]
+    x = _scale(min(speeds), max(speeds), LEFT + 20, RIGHT - 20)
+    y, y_ticks = _recall_axis([result.score.judged_recall.low for result in results])
+    marks = []
+    lines: dict[tuple[str, str, str], list[tuple[float, float]]] = {}
+    for result, speed in zip(results, speeds, strict=True):
+        recall, details = result.score.judged_recall, result.details
+        label = f"{details['variant']}: {figure(recall.value)} at {math.exp(speed):,.0f} a second"
+        marks.append(Mark(x(speed), y(recall.value), label, whisker=(y(recall.low), y(recall.high))))
+        lines.setdefault((details["engine"], details["profile"], details["target"]), []).append(
+            (marks[-1].x, marks[-1].y)
+        )
+    several_profiles = len({profile for _, profile, _ in lines}) > 1
+    return Chart(
+        "Recall against throughput",
+        "queries a second (log scale)",
+        _log_ticks(speeds, x, ",.0f"),
+        y_ticks,
+        marks=marks,
+        lines=list(lines.values()),
+        labels=[
+            (line[0][0], line[0][1] + 16, f"{engine} {profile}" if several_profiles else engine)
+            for (engine, profile, _), line in lines.items()
+        ],
+        key="Up and to the right is better. Whiskers: the 95% interval.",
+    )
+
+
+def _log_ticks(logs: Sequence[float], x: Callable[[float], float], form: str) -> list[tuple[float, str]]:
+    ticks = (min(logs) + (max(logs) - min(logs)) * n / 4 for n in range(5))
+    return list({x(tick): format(math.exp(tick), form) for tick in ticks}.items())

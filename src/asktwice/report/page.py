@@ -4,10 +4,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from asktwice.guard.state import Event
 from asktwice.report import charts
+from asktwice.report.bench import assignments, seconds
 from asktwice.report.guard import number
 from asktwice.report.recall import title
 from asktwice.report.run import Run
-from asktwice.report.terminal import span
+from asktwice.report.terminal import span, verdict_word
+
+_HELPERS = (assignments, number, seconds, span, title, verdict_word)
 
 
 def templates() -> Environment:
@@ -24,5 +27,8 @@ def to_html(run: Run) -> str:
     series: dict[tuple[str, str, str, int], list[Event]] = {}
     for event in run.history:
         series.setdefault((event.index, event.variant, event.query_source, event.k), []).append(event)
-    page = templates().get_template("run.html")
-    return page.render(run=run, series=series, charts=charts, span=span, number=number, title=title)
+    environment = templates()
+    environment.globals.update({helper.__name__: helper for helper in _HELPERS}, charts=charts)
+    return environment.get_template("bench.html" if run.command == "bench" else "run.html").render(
+        run=run, series=series
+    )

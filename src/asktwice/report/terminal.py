@@ -80,16 +80,17 @@ def print_summary(results: Sequence[Result], subject: str = "index") -> None:
                 str(result.k),
                 span(result.score.judged_recall if result.score else None),
                 f"{result.score.distribution.share_below_half:.1%}" if result.score else "-",
-                "measured" if _promises_nothing(result) else result.verdict,
+                verdict_word(result),
             )
             for result in results
         ),
     )
 
 
-def _promises_nothing(result: Result) -> bool:
+def verdict_word(result: Result) -> str:
     """With no contract to keep, "ok" would read as praise for any figure at all."""
-    return result.verdict is Verdict.OK and result.details.get("at_least", 0) is None
+    unpromised = result.details.get("at_least", 0) is None and "baseline" not in result.details
+    return "measured" if result.verdict is Verdict.OK and unpromised else result.verdict
 
 
 def print_evidence(result: Result, already_said: Iterable[Finding] = ()) -> None:

@@ -14,7 +14,12 @@ from urllib.parse import urlsplit
 from asktwice.model.errors import InputError
 from asktwice.model.secrets import HIDDEN, redact
 
-KEY_VARIABLES = {"qdrant": "QDRANT_API_KEY", "chroma": "CHROMA_API_KEY", "milvus": "MILVUS_TOKEN"}
+KEY_VARIABLES = {
+    "qdrant": "QDRANT_API_KEY",
+    "chroma": "CHROMA_API_KEY",
+    "milvus": "MILVUS_TOKEN",
+    "cassandra": "CASSANDRA_PASSWORD",
+}
 _LONGEST_CAUSE = 300
 
 

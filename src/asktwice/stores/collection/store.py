@@ -29,6 +29,10 @@ class CollectionStore(Store):
     @abstractmethod
     def collection(self, client: Any, index: Index, scope: Scope) -> Collection: ...
 
+    def only(self, client: Any, table: str) -> Collection:
+        """The vectors of a collection that has one vector index."""
+        return self.collection(client, next(i for i in self.list_indexes(client) if i.table == table), Scope())
+
     @property
     def name(self) -> str:
         return str(self.address)

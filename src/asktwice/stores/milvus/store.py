@@ -108,7 +108,7 @@ class _Field(Collection):
             anns_field=self._field,
             search_params={"metric_type": self._metric_type, "params": parameters},
         )
-        return [hit["id"] for hit in hits]
+        return [hit[self._key] for hit in hits]
 
     def use(self, filter: Filter | None) -> Use:
         if self._method in ("FLAT", "BRUTE_FORCE"):

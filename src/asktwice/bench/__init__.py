@@ -1,0 +1,1 @@
+"""Run a dataset's workload on a store: survey, load, search, score."""

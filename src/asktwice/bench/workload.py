@@ -1,0 +1,43 @@
+"""A dataset as a benchmark sees it, whatever its format."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from asktwice.filters import Filter
+from asktwice.model.metric import Metric
+from asktwice.model.vectors import NO_ROW, Ids
+from asktwice.stores.benching import ColumnType
+
+
+@dataclass(frozen=True)
+class Slice:
+    """Consecutive rows. A row's id is its ordinal."""
+
+    ids: Ids
+    vectors: NDArray[Any]
+    columns: Mapping[str, Sequence[Any]]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Workload:
+    name: str
+    identity: str  # changes when the base rows do
+    metric: Metric
+    rows: int
+    columns: Mapping[str, ColumnType]
+    slices: Callable[[], Iterator[Slice]]
+    queries: NDArray[Any]
+    filters: Sequence[Filter | None]  # one for each query
+    truth: Ids  # (queries, k), pre-filtered, padded with NO_ROW
+
+    @property
+    def k(self) -> int:
+        return int(self.truth.shape[1])
+
+    @property
+    def ceiling(self) -> float:
+        return float(np.mean(self.truth != NO_ROW))

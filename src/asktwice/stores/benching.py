@@ -1,0 +1,124 @@
+"""What a benchmark needs of an engine. One registers `open_bench` under the entry point group `asktwice.benches`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+from numpy.typing import NDArray
+
+from asktwice.filters import Filter
+from asktwice.model.errors import InputError
+from asktwice.model.metric import Metric
+from asktwice.model.verdict import Finding
+from asktwice.stores.protocol import Settings
+from asktwice.stores.shapes import Shape
+
+ID, VECTOR = "asktwice_id", "asktwice_vector"
+# Written on whatever we create. Nothing without it is ever loaded into or dropped.
+MARK = "asktwice bench 1"
+
+ColumnType: TypeAlias = Literal["integer", "float", "text", "bool"]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """One table or collection. Its name follows from the data and the build, so a second run finds it."""
+
+    name: str
+    rows: int
+    dimensions: int
+    metric: Metric
+    columns: Mapping[str, ColumnType]
+    indexed: Sequence[str]  # the columns that predicates use
+    build: Settings  # with the defaults filled in
+
+
+@dataclass(frozen=True)
+class Batch:
+    ids: Sequence[int]
+    vectors: NDArray[Any]  # float32
+    payloads: Sequence[Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
+class Question:
+    vector: NDArray[Any]
+    filter: Filter | None
+    shape: Shape
+    comparands: Sequence[Any]
+
+
+Search: TypeAlias = Callable[[Question], Sequence[int]]
+
+
+class BenchTarget(ABC):
+    engine: str
+    name: str  # with no secret in it
+    version: str
+    embedded: bool
+    metrics: Sequence[Metric] = (Metric.L2, Metric.COSINE, Metric.IP)
+    build_defaults: Settings  # every name that --build takes
+    setting_names: Sequence[str]
+    rows_a_batch = 1000
+    most_writers = 64
+    most_k = 10_000
+
+    def check_build(self, build: Settings) -> None:
+        """Every parameter but the index's kind is a whole number, unless the engine knows better."""
+        for name, value in build.items():
+            if name != "index" and value != "auto" and not (value.isascii() and value.isdigit()):
+                raise InputError(f"--build: {name} cannot be {value!r}. Give a whole number.")
+
+    def check_settings(self, settings: Settings) -> None:
+        for name, value in settings.items():
+            if not (value.isascii() and value.isdigit() and int(value) > 0):
+                raise InputError(f"--set: {name} cannot be {value!r}. Give a whole number, from 1.")
+
+    @abstractmethod
+    def schema(self, layout: Layout) -> list[str]:
+        """What `create` and `index` will do, for a dry run."""
+
+    @abstractmethod
+    def statement(self, layout: Layout, question: Question, k: int) -> str:
+        """The prepared statement for a question's shape, or else its rendered form. May raise Unsupported."""
+
+    @abstractmethod
+    def mark(self, layout: Layout) -> str | None:
+        """What is written on the thing with this name, or None if there is no such thing."""
+
+    @abstractmethod
+    def create(self, layout: Layout) -> None: ...
+
+    @abstractmethod
+    def arrived(self, layout: Layout) -> Iterable[Sequence[int]]:
+        """The ids that the store really holds, in pages."""
+
+    @abstractmethod
+    def writer(self, layout: Layout) -> AbstractContextManager[Callable[[Batch], None]]:
+        """For one thread."""
+
+    @abstractmethod
+    def index(self, layout: Layout) -> None:
+        """Build whatever is not built yet, and wait for it."""
+
+    @abstractmethod
+    def unbuilt(self, layout: Layout) -> str | None:
+        """Why the index is not ready, if it is not."""
+
+    @abstractmethod
+    def searcher(self, layout: Layout, k: int, settings: Settings) -> AbstractContextManager[Search]:
+        """For one thread."""
+
+    @abstractmethod
+    def drop(self, layout: Layout) -> None: ...
+
+    def scans(self, layout: Layout, questions: Sequence[Question], k: int, settings: Settings) -> list[Finding]:
+        """What is known of questions that the engine answers without its index."""
+        return []
+
+
+def one_of(name: str, value: str, allowed: Iterable[str]) -> None:
+    if value not in allowed:
+        raise InputError(f"--build: {name} cannot be {value!r}. Use one of: {', '.join(allowed)}.")

@@ -1,0 +1,1 @@
+"""Cassandra 5, with its storage-attached indexes."""

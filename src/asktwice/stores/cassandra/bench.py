@@ -1,0 +1,148 @@
+"""Cassandra as a benchmark's target. Its indexes come first, and are built as the rows arrive."""
+
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from asktwice.model.errors import InputError
+from asktwice.stores.address import require
+from asktwice.stores.benching import ID, MARK, VECTOR, Batch, BenchTarget, Layout, Question, Search
+from asktwice.stores.cassandra.client import (
+    MOST_RESULTS,
+    Node,
+    connect,
+    parse_target,
+    prepare,
+    quote_name,
+    vector_bytes,
+    version_of,
+)
+from asktwice.stores.cassandra.filters import translate
+from asktwice.stores.cassandra.store import SIMILARITIES
+from asktwice.stores.protocol import Settings
+
+_TYPES = {"integer": "bigint", "float": "double", "text": "text", "bool": "boolean"}
+_OWN_KEYSPACE = "asktwice"
+_WRITES_AT_ONCE = 16
+_POLL_SECONDS = 0.5
+_INDEX_STATES = """
+    SELECT index_name, is_queryable, is_building, table_name
+    FROM system_views.sai_column_indexes WHERE keyspace_name = %s"""
+
+
+@contextmanager
+def open_bench(target: str) -> Iterator[BenchTarget]:
+    node = parse_target(target)
+    with connect(node) as session:
+        yield _Cassandra(node, session)
+
+
+class _Cassandra(BenchTarget):
+    engine, embedded = "cassandra", False
+    setting_names = ("limit",)
+    rows_a_batch, most_k = 250, MOST_RESULTS
+
+    def __init__(self, node: Node, session: Any) -> None:
+        self._session, self._keyspace, self.name = session, node.keyspace or _OWN_KEYSPACE, str(node)
+        self.version = f"Cassandra {version_of(session)}"
+        self.build_defaults = {"maximum_node_connections": "16", "construction_beam_width": "100"}
+        self._prepared: dict[tuple[str, str, int], Any] = {}
+        self._preparing = threading.Lock()
+
+    def _table(self, layout: Layout) -> str:
+        return f"{quote_name(self._keyspace)}.{layout.name}"
+
+    def check_settings(self, settings: Settings) -> None:
+        super().check_settings(settings)
+        if int(settings.get("limit", 1)) > MOST_RESULTS:
+            raise InputError(f"--set: an ANN query's limit is at most {MOST_RESULTS:,}. Lower it.")
+
+    def schema(self, layout: Layout) -> list[str]:
+        table = self._table(layout)
+        columns = "".join(f", {quote_name(name)} {_TYPES[kind]}" for name, kind in layout.columns.items())
+        # A node takes these two only with -Dcassandra.sai.vector.allow_custom_parameters, so defaults go unsaid.
+        options = {name: value for name, value in layout.build.items() if value != self.build_defaults[name]}
+        options["similarity_function"] = SIMILARITIES[layout.metric]
+        index = "CREATE INDEX IF NOT EXISTS {}_{} ON {} ({}) USING 'sai'"
+        return [
+            f"CREATE KEYSPACE IF NOT EXISTS {quote_name(self._keyspace)} "
+            "WITH replication = {'class': 'SimpleStrategy', 'replication_factor': 1}",
+            f"CREATE TABLE IF NOT EXISTS {table} ({ID} bigint PRIMARY KEY, {VECTOR} vector<float, {layout.dimensions}>"
+            f"{columns}) WITH comment = '{MARK}'",
+            *(index.format(layout.name, n, table, quote_name(name)) for n, name in enumerate(layout.indexed)),
+            index.format(layout.name, "v", table, VECTOR) + f" WITH OPTIONS = {options}",
+        ]
+
+    def statement(self, layout: Layout, question: Question, k: int) -> str:
+        where = f" WHERE {translate(question.filter, lambda _: '?', with_ann=True)}" if question.filter else ""
+        return f"SELECT {ID} FROM {self._table(layout)}{where} ORDER BY {VECTOR} ANN OF ? LIMIT {k}"
+
+    def mark(self, layout: Layout) -> str | None:
+        comment = "SELECT comment FROM system_schema.tables WHERE keyspace_name = %s AND table_name = %s"
+        found = self._session.execute(comment, (self._keyspace, layout.name)).one()
+        return found and str(found[0])
+
+    def create(self, layout: Layout) -> None:
+        for statement in self.schema(layout):
+            self._session.execute(statement)
+
+    def arrived(self, layout: Layout) -> Iterable[Sequence[int]]:
+        result = self._session.execute(f"SELECT {ID} FROM {self._table(layout)}")
+        yield [row[0] for row in result.current_rows]
+        while result.has_more_pages:
+            result.fetch_next_page()
+            yield [row[0] for row in result.current_rows]
+
+    @contextmanager
+    def writer(self, layout: Layout) -> Iterator[Callable[[Batch], None]]:
+        names = [ID, VECTOR, *map(quote_name, layout.columns)]
+        markers = ", ".join("?" * len(names))
+        insert = prepare(self._session, f"INSERT INTO {self._table(layout)} ({', '.join(names)}) VALUES ({markers})")
+        run = require("cassandra.concurrent", "cassandra").execute_concurrent_with_args
+        unset = require("cassandra.query", "cassandra").UNSET_VALUE  # a null would write a tombstone
+
+        def write(batch: Batch) -> None:
+            rows = [
+                (
+                    row,
+                    vector_bytes(vector),
+                    *(unset if payload.get(name) is None else payload[name] for name in layout.columns),
+                )
+                for row, vector, payload in zip(batch.ids, batch.vectors, batch.payloads, strict=True)
+            ]
+            run(self._session, insert, rows, _WRITES_AT_ONCE)
+
+        yield write
+
+    def _states(self, layout: Layout) -> list[Any]:
+        return [row for row in self._session.execute(_INDEX_STATES, (self._keyspace,)) if row[3] == layout.name]
+
+    def index(self, layout: Layout) -> None:
+        self.create(layout)  # in case an earlier run was stopped between two of its statements
+        while any(building for _, _, building, _ in self._states(layout)):
+            time.sleep(_POLL_SECONDS)
+
+    def unbuilt(self, layout: Layout) -> str | None:
+        ready = sum(queryable and not building for _, queryable, building, _ in self._states(layout))
+        wanted = len(layout.indexed) + 1
+        return None if ready >= wanted else f"only {ready} of its {wanted} indexes can be queried"
+
+    @contextmanager
+    def searcher(self, layout: Layout, k: int, settings: Settings) -> Iterator[Search]:
+        limit = max(k, int(settings.get("limit", 0)))
+
+        def search(question: Question) -> Sequence[int]:
+            key = (layout.name, question.shape.text, limit)
+            if key not in self._prepared:
+                with self._preparing:
+                    if key not in self._prepared:
+                        self._prepared[key] = prepare(self._session, self.statement(layout, question, limit))
+            rows = self._session.execute(self._prepared[key], [*question.comparands, vector_bytes(question.vector)])
+            return [row[0] for row in rows][:k]
+
+        yield search
+
+    def drop(self, layout: Layout) -> None:
+        self._session.execute(f"DROP TABLE {self._table(layout)}")

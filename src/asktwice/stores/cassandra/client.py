@@ -1,0 +1,98 @@
+"""From a target to a session: cassandra://HOST:PORT[/KEYSPACE], or cassandra+tls://."""
+
+import logging
+import os
+import re
+import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from asktwice.model.errors import InputError
+from asktwice.stores.address import Address, cause_of, require
+
+_PORT = 9042
+_REQUEST_SECONDS = 120
+_CREDENTIALS = "CASSANDRA_USERNAME and CASSANDRA_PASSWORD"
+MOST_RESULTS = 1000  # of one ANN query
+
+
+@dataclass(frozen=True)
+class Node(Address):
+    keyspace: str = ""
+
+    def __str__(self) -> str:
+        place = self.url.partition("://")[2] + (f"/{self.keyspace}" if self.keyspace else "")
+        return f"cassandra{'+tls' if self.tls else ''}://{place}"
+
+
+def parse_target(target: str) -> Node:
+    # No message quotes the URL, which may hold a password.
+    if re.search("[@?#]", target):
+        raise InputError(f"A cassandra URL holds only a host, a port and a keyspace. Put the rest in {_CREDENTIALS}.")
+    try:
+        parts = urlsplit(target.strip())
+        if parts.hostname and parts.scheme in ("cassandra", "cassandra+tls"):
+            keyspace, tls = unquote(parts.path.strip("/")), parts.scheme.endswith("tls")
+            return Node("cassandra", None, parts.hostname, parts.port or _PORT, tls, keyspace)
+    except ValueError:
+        pass
+    raise InputError(
+        "Write the target as cassandra://HOST:PORT/KEYSPACE, or cassandra+tls://. The keyspace is optional."
+    )
+
+
+@contextmanager
+def connect(node: Node) -> Iterator[Any]:
+    logging.getLogger("cassandra").setLevel(logging.CRITICAL)  # it logs what it also raises, and every warning
+    clusters, auth = require("cassandra.cluster", "cassandra"), require("cassandra.auth", "cassandra")
+    user = os.environ.get("CASSANDRA_USERNAME")
+    cluster = None
+    try:
+        try:
+            cluster = clusters.Cluster(
+                [node.host],
+                node.port,
+                auth_provider=user and auth.PlainTextAuthProvider(user, os.environ.get("CASSANDRA_PASSWORD", "")),
+                ssl_context=ssl.create_default_context() if node.tls else None,
+                ssl_options={"server_hostname": node.host} if node.tls else None,
+                execution_profiles={
+                    clusters.EXEC_PROFILE_DEFAULT: clusters.ExecutionProfile(request_timeout=_REQUEST_SECONDS)
+                },
+                schema_metadata_enabled=False,
+            )
+            session = cluster.connect()
+        except Exception as error:
+            raise InputError(
+                f"Cannot reach {node}: {cause_of(error)}. "
+                f"Check the host, the port, whether it needs +tls, and {_CREDENTIALS}."
+            ) from None
+        yield session
+    finally:
+        if cluster is not None:
+            cluster.shutdown()
+
+
+def version_of(session: Any) -> str:
+    return str(session.execute("SELECT release_version FROM system.local").one()[0])
+
+
+def quote_name(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def prepare(session: Any, statement: str) -> Any:
+    """A prepared statement that takes its vectors as bytes: the driver would convert them a float at a time."""
+    types = require("cassandra.cqltypes", "cassandra")
+    prepared = session.prepare(statement)
+    prepared.column_metadata = [
+        column._replace(type=types.BytesType) if issubclass(column.type, types.VectorType) else column
+        for column in prepared.column_metadata
+    ]
+    return prepared
+
+
+def vector_bytes(vector: Any) -> bytes:
+    return bytes(vector.astype(">f4").tobytes())

@@ -1,0 +1,31 @@
+"""The filter tree as CQL, which has only AND."""
+
+from collections.abc import Callable
+from typing import Any
+
+from asktwice.filters import tree
+from asktwice.filters.forms import literal
+from asktwice.filters.tree import Filter, Unsupported
+from asktwice.stores.cassandra.client import quote_name
+
+
+def translate(filter: Filter, spell: Callable[[Any], str] = literal, with_ann: bool = False) -> str:
+    """`spell` writes a value: as a literal, or as a marker. Beside ANN OF, only what an index serves is allowed."""
+    match filter:
+        case tree.And(parts) if parts:
+            return " AND ".join(translate(part, spell, with_ann) for part in parts)
+        case tree.And() | tree.Or() | tree.Not():
+            raise Unsupported("CQL has no OR, NOT, TRUE or FALSE")
+        case tree.Compare((name,), sign, value) if sign != "!=":
+            if with_ann and sign != "=" and isinstance(value, str | bool):
+                raise Unsupported("Cassandra's index compares text and booleans only for equality")
+            return f"{quote_name(name)} {sign} {spell(value)}"
+        case tree.In((name,), values) if not with_ann:
+            return f"{quote_name(name)} IN ({', '.join(map(spell, values))})"
+        case tree.Has((name,), value):
+            return f"{quote_name(name)} CONTAINS {spell(value)}"
+    if len(filter.key) > 1:
+        raise Unsupported("CQL cannot filter by a nested key")
+    if isinstance(filter, tree.In):
+        raise Unsupported("Cassandra 5.0 takes no IN beside ANN OF")
+    raise Unsupported("CQL has no !=, NOT IN, text match or test for null")

@@ -1,0 +1,117 @@
+"""Cassandra as a target of the probe. Each key is a typed column, and an absent value is null.
+
+Making a table is slow, so sets of points with the same columns share one, each in a partition of its own.
+"""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+from typing import Any
+
+from asktwice.filters import Filter, Unsupported
+from asktwice.stores.address import reaching
+from asktwice.stores.cassandra.client import Node, connect, parse_target, quote_name, version_of
+from asktwice.stores.cassandra.filters import translate
+from asktwice.stores.probing import Ask, Data, ProbeTarget, matched, render_script, scratch_name, versions_of
+
+_TYPES = {bool: "boolean", int: "bigint", float: "double", str: "text"}
+_LARGEST_EXACT_FLOAT = 2**53
+_KEYSPACE = "CREATE KEYSPACE {} WITH replication = {{'class': 'SimpleStrategy', 'replication_factor': 1}}"
+
+
+@contextmanager
+def open_probe(target: str) -> Iterator[ProbeTarget]:
+    node, keyspace = parse_target(target), scratch_name()
+    with connect(node) as session:
+        with reaching(node, "cassandra"):
+            session.execute(_KEYSPACE.format(keyspace))
+        try:
+            yield CassandraProbe(node, session, keyspace)
+        finally:
+            with reaching(node, "cassandra"):
+                session.execute(f"DROP KEYSPACE {keyspace}")
+
+
+class CassandraProbe:
+    engine = kind = "cassandra"
+    can_index = True
+    notes: tuple[str, ...] = ()
+
+    def __init__(self, node: Node, session: Any, keyspace: str) -> None:
+        self._node, self._session, self._keyspace = node, session, keyspace
+        self.versions = {"cassandra": version_of(session), **versions_of("cassandra-driver")}
+        self._tables: dict[tuple[str, ...], str] = {}
+        self._numbers = count()
+
+    def admit(self, data: Data) -> None:
+        self.columns(data)
+
+    def columns(self, data: Data) -> Any:
+        names = dict.fromkeys(name for point in data.template for name in point.payload)
+        if "" in names:
+            raise Unsupported("A Cassandra column has a name")
+        return {name: _type([point.payload.get(name) for point in data.template]) for name in sorted(names)}
+
+    def translate(self, filter: Filter, data: Data) -> Any:
+        return translate(filter)
+
+    def _schema(self, data: Data) -> list[str]:
+        """With @ for the table's name, at the first place in each."""
+        columns = self.columns(data)
+        listed = "".join(f", {quote_name(name)} {kind}" for name, kind in columns.items())
+        return [
+            f"CREATE TABLE @ (asktwice_set int, asktwice_id text{listed}, PRIMARY KEY (asktwice_set, asktwice_id))",
+            *(f"CREATE INDEX ON @ ({quote_name(name)}) USING 'sai'" for name in columns if name in data.indexes),
+        ]
+
+    @contextmanager
+    def load(self, data: Data) -> Iterator[Ask]:
+        schema, number = tuple(self._schema(data)), next(self._numbers)
+        if schema not in self._tables:
+            for statement in schema:
+                self._session.execute(statement.replace("@", f"{self._keyspace}.t{number}", 1))
+            self._wait_for_indexes()
+            self._tables[schema] = f"{self._keyspace}.t{number}"
+        table = self._tables[schema]
+        for row in _rows(data, number):
+            self._session.execute(f"INSERT INTO {table} JSON %s", (row,))
+        select = f"SELECT asktwice_id FROM {table} WHERE asktwice_set = {number}"
+        yield lambda where: matched(
+            json.loads(row[0]) for row in self._session.execute(f"{select} AND {where} ALLOW FILTERING")
+        )
+
+    def _wait_for_indexes(self) -> None:
+        building = "SELECT is_building FROM system_views.sai_column_indexes WHERE keyspace_name = %s"
+        while any(row[0] for row in self._session.execute(building, (self._keyspace,))):
+            pass
+
+    def ping(self) -> None:
+        with reaching(self._node, "cassandra"):
+            version_of(self._session)
+
+    def script(self, data: Data, asked: Any) -> str:
+        values = {"node": self._node, "schema": self._schema(data), "rows": _rows(data, 0), "asked": asked}
+        return render_script(__package__, keyspace=_KEYSPACE, **values)
+
+
+def _rows(data: Data, number: int) -> list[str]:
+    return [
+        json.dumps(
+            {"asktwice_set": number, "asktwice_id": json.dumps(point.id)}
+            | {quote_name(name): value for name, value in point.payload.items()}
+        )
+        for point in data.points
+    ]
+
+
+def _type(values: list[Any], within_list: bool = False) -> str:
+    kinds = {type(value) for value in values if within_list or value is not None} or {int}
+    if kinds == {list} and not within_list:
+        return f"list<{_type([item for value in values for item in value or ()], within_list=True)}>"
+    largest = max((abs(value) for value in values if type(value) is int), default=0)
+    if kinds == {int, float} and largest <= _LARGEST_EXACT_FLOAT:
+        return _TYPES[float]
+    if len(kinds) > 1 or largest >= 2**63 or not kinds <= _TYPES.keys():
+        raise Unsupported("A Cassandra column here holds scalars of one type, of at most 64 bits, or a list of them")
+    return _TYPES[kinds.pop()]

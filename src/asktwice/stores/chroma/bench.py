@@ -1,0 +1,81 @@
+"""Chroma as a benchmark's target. It indexes every field, and builds its graph as the rows arrive."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import metadata
+from typing import Any
+
+from asktwice.model.errors import InputError
+from asktwice.stores.address import Address
+from asktwice.stores.benching import MARK, Batch, BenchTarget, Layout
+from asktwice.stores.chroma.client import connect, parse_target
+from asktwice.stores.chroma.filters import translate
+from asktwice.stores.chroma.store import ChromaStore
+from asktwice.stores.collection import Collection
+from asktwice.stores.collection.bench import CollectionBench
+from asktwice.stores.protocol import Settings
+
+
+@contextmanager
+def open_bench(target: str) -> Iterator[BenchTarget]:
+    address = parse_target(target)
+    with connect(address, create=True) as client:
+        yield _Chroma(address, client)
+
+
+class _Chroma(CollectionBench):
+    engine = "chroma"
+    setting_names = ("ef_search",)
+    translate = staticmethod(translate)
+
+    def __init__(self, address: Address, client: Any) -> None:
+        self._client, self.name, self.embedded = client, str(address), not address.host
+        self.version = f"Chroma {metadata.version('chromadb')}" + (" (the client's)" if address.host else "")
+        self.build_defaults = {"max_neighbors": "16", "ef_construction": "100", "ef_search": "100"}
+        self._narrowest = 0
+
+    def check_build(self, build: Settings) -> None:
+        super().check_build(build)
+        self._narrowest = int(build["ef_search"])
+
+    def check_settings(self, settings: Settings) -> None:
+        super().check_settings(settings)
+        if int(settings.get("ef_search", self._narrowest)) < self._narrowest:
+            raise InputError(
+                f"Chroma cannot search below the ef_search of its build, {self._narrowest}. Lower that with --build."
+            )
+
+    def _configuration(self, layout: Layout) -> dict[str, Any]:
+        return {"hnsw": {"space": str(layout.metric), **{name: int(value) for name, value in layout.build.items()}}}
+
+    def _own(self, layout: Layout) -> Any:
+        return self._client.get_collection(layout.name, embedding_function=None)
+
+    def schema(self, layout: Layout) -> list[str]:
+        return [f"collection {layout.name} {json.dumps(self._configuration(layout))}"]
+
+    def mark(self, layout: Layout) -> str | None:
+        named = (collection for collection in self._client.list_collections() if collection.name == layout.name)
+        return next((str((collection.metadata or {}).get("made_by", "")) for collection in named), None)
+
+    def create(self, layout: Layout) -> None:
+        self._client.create_collection(
+            layout.name, configuration=self._configuration(layout), metadata={"made_by": MARK}, embedding_function=None
+        )
+
+    def collection(self, layout: Layout) -> Collection:
+        return ChromaStore(self.name).only(self._client, layout.name)
+
+    def write(self, layout: Layout, batch: Batch) -> None:
+        payloads = [{name: cell for name, cell in row.items() if cell is not None} or None for row in batch.payloads]
+        self._own(layout).upsert(list(map(str, batch.ids)), batch.vectors, payloads)
+
+    def index(self, layout: Layout) -> None:
+        """A write returns once it is in the graph."""
+
+    def unbuilt(self, layout: Layout) -> str | None:
+        return None
+
+    def drop(self, layout: Layout) -> None:
+        self._client.delete_collection(layout.name)

@@ -1,0 +1,132 @@
+"""FAISS and hnswlib as a benchmark's targets. Rows gather in a file, and the index is built from it in one go."""
+
+import shutil
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.lib.format import open_memmap
+
+from asktwice.files.atomic import atomic_write
+from asktwice.filters import Filter, Unsupported
+from asktwice.model.errors import InputError
+from asktwice.model.metric import Metric
+from asktwice.stores.address import Address, cause_of, folder_of, parse_address, require
+from asktwice.stores.benching import Batch, BenchTarget, Layout
+from asktwice.stores.collection import Collection
+from asktwice.stores.collection.bench import CollectionBench, make_marked_folder, mark_of_folder
+from asktwice.stores.index_files.faiss import FaissStore
+from asktwice.stores.index_files.hnswlib import HnswlibStore
+from asktwice.stores.protocol import Scope, Settings
+
+_MOST_TRAINING_ROWS = 200_000
+
+
+@contextmanager
+def open_bench(target: str) -> Iterator[BenchTarget]:
+    address = parse_address(target, ("faiss", "hnswlib"), {})
+    with folder_of(address, "", create=True) as folder:
+        yield (_Faiss if address.scheme == "faiss" else _Hnswlib)(address, folder)
+
+
+class _File(CollectionBench):
+    embedded = True
+    most_writers = 1
+    store: type[FaissStore | HnswlibStore]
+
+    def __init__(self, address: Address, folder: Path) -> None:
+        self.engine, self.name, self._folder = address.scheme, str(address), folder
+        self._library = require(self.engine, self.engine)
+        package = metadata.packages_distributions()[self.engine][0]
+        self.version = f"{package} {metadata.version(package)}"
+        self._opened: dict[str, Collection] = {}
+
+    @abstractmethod
+    def save(self, layout: Layout, vectors: Any, path: Path) -> None: ...
+
+    def translate(self, filter: Filter) -> Any:
+        raise Unsupported("an index file holds no fields")
+
+    def schema(self, layout: Layout) -> list[str]:
+        return [f"{layout.name}/index, built with {dict(layout.build)}"]
+
+    def mark(self, layout: Layout) -> str | None:
+        return mark_of_folder(self._folder / layout.name)
+
+    def create(self, layout: Layout) -> None:
+        make_marked_folder(self._folder / layout.name)
+
+    def _array(self, layout: Layout, name: str) -> Any:
+        path = self._folder / layout.name / f"{name}.npy"
+        dtype, shape = (np.float32, (layout.rows, layout.dimensions)) if name == "vectors" else (bool, (layout.rows,))
+        return open_memmap(path, "r+" if path.exists() else "w+", dtype, shape)
+
+    def arrived(self, layout: Layout) -> Iterable[Sequence[int]]:
+        return [np.flatnonzero(self._array(layout, "arrived")).tolist()]
+
+    def write(self, layout: Layout, batch: Batch) -> None:
+        self._array(layout, "vectors")[batch.ids] = batch.vectors
+        self._array(layout, "arrived")[batch.ids] = True
+
+    def index(self, layout: Layout) -> None:
+        with atomic_write(self._folder / layout.name / "index") as path:
+            self.save(layout, self._array(layout, "vectors"), path)
+
+    def unbuilt(self, layout: Layout) -> str | None:
+        return None if (self._folder / layout.name / "index").exists() else "its index file is not written"
+
+    def collection(self, layout: Layout) -> Collection:
+        if layout.name not in self._opened:
+            folder = self._folder / layout.name
+            store = self.store(f"{self.engine}:{folder / 'index'}")
+            with store.connect() as index:
+                scope = Scope(metric=layout.metric, base=str(folder / "vectors.npy"))
+                self._opened[layout.name] = store.collection(index, store.list_indexes(index)[0], scope)
+        return self._opened[layout.name]
+
+    def drop(self, layout: Layout) -> None:
+        shutil.rmtree(self._folder / layout.name)
+
+
+class _Faiss(_File):
+    store = FaissStore
+    build_defaults: Settings = {"index": "HNSW16"}  # noqa: RUF012
+    setting_names = ("nprobe", "efSearch", "k_factor", "search_L")
+
+    def check_build(self, build: Settings) -> None:
+        """The string is checked by `schema`, which knows the dimensions."""
+
+    def _empty(self, layout: Layout) -> Any:
+        recipe = ("L2norm," if layout.metric is Metric.COSINE else "") + layout.build["index"]
+        metric = self._library.METRIC_L2 if layout.metric is Metric.L2 else self._library.METRIC_INNER_PRODUCT
+        try:
+            return self._library.index_factory(layout.dimensions, recipe, metric)
+        except RuntimeError as error:
+            cause = cause_of(error).rpartition(": ")[2]
+            raise InputError(f"--build: {cause}. Give an index_factory string, such as index=IVF256,Flat.") from None
+
+    def schema(self, layout: Layout) -> list[str]:
+        self._empty(layout)
+        return super().schema(layout)
+
+    def save(self, layout: Layout, vectors: Any, path: Path) -> None:
+        index = self._empty(layout)
+        index.train(vectors[:: -(-len(vectors) // _MOST_TRAINING_ROWS)])
+        index.add(vectors)
+        self._library.write_index(index, str(path))
+
+
+class _Hnswlib(_File):
+    store = HnswlibStore
+    build_defaults: Settings = {"M": "16", "ef_construction": "200"}  # noqa: RUF012
+    setting_names = ("ef",)
+
+    def save(self, layout: Layout, vectors: Any, path: Path) -> None:
+        index = self._library.Index(str(layout.metric), layout.dimensions)
+        index.init_index(layout.rows, **{name: int(value) for name, value in layout.build.items()})
+        index.add_items(vectors)
+        index.save_index(str(path))

@@ -1,0 +1,112 @@
+"""LanceDB as a benchmark's target."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from importlib import metadata
+from typing import Any
+
+import pyarrow as pa
+
+from asktwice.model.metric import Metric
+from asktwice.stores.address import Address, require
+from asktwice.stores.benching import ID, MARK, VECTOR, Batch, BenchTarget, Layout, one_of
+from asktwice.stores.collection import Collection, Key
+from asktwice.stores.collection.bench import CollectionBench
+from asktwice.stores.lancedb.client import connect, parse_target
+from asktwice.stores.lancedb.filters import translate
+from asktwice.stores.lancedb.store import LanceStore
+from asktwice.stores.protocol import Settings
+
+_TYPES = {"integer": pa.int64(), "float": pa.float64(), "text": pa.string(), "bool": pa.bool_()}
+_KINDS = {"IVF_FLAT": "IvfFlat", "IVF_SQ": "IvfSq", "IVF_PQ": "IvfPq", "IVF_HNSW_SQ": "HnswSq", "IVF_HNSW_PQ": "HnswPq"}
+_DISTANCES = {Metric.L2: "l2", Metric.COSINE: "cosine", Metric.IP: "dot"}
+
+
+@contextmanager
+def open_bench(target: str) -> Iterator[BenchTarget]:
+    address = parse_target(target)
+    with connect(address, create=True) as database:
+        yield _Lance(address, database)
+
+
+class _Lance(CollectionBench):
+    engine, embedded = "lancedb", True
+    setting_names = ("nprobes", "refine_factor", "ef")
+    rows_a_batch, most_writers = 20_000, 1  # each batch is a fragment
+    translate = staticmethod(translate)
+
+    def __init__(self, address: Address, database: Any) -> None:
+        self._database, self.name = database, str(address)
+        self.version = f"LanceDB {metadata.version('lancedb')}"
+        automatic = ("num_partitions", "num_sub_vectors", "m", "ef_construction")
+        self.build_defaults = {"index": "IVF_PQ", **dict.fromkeys(automatic, "auto")}
+
+    def _config(self, build: Settings, metric: Metric) -> Any:
+        given = {name: int(value) for name, value in build.items() if name != "index" and value != "auto"}
+        kind = getattr(require("lancedb.index", "lancedb"), _KINDS[build["index"]])
+        return kind(distance_type=_DISTANCES[metric], **given)
+
+    def check_build(self, build: Settings) -> None:
+        one_of("index", build["index"], _KINDS)
+        super().check_build(build)
+        self._config(build, Metric.L2)
+
+    def _schema(self, layout: Layout) -> Any:
+        columns = [(name, _TYPES[kind]) for name, kind in layout.columns.items()]
+        vector = pa.list_(pa.float32(), layout.dimensions)
+        return pa.schema([(ID, pa.int64()), (VECTOR, vector), *columns], {"made_by": MARK})
+
+    def schema(self, layout: Layout) -> list[str]:
+        return [
+            f"table {layout.name} ({', '.join(f'{field.name} {field.type}' for field in self._schema(layout))})",
+            *(f"BTree index on {name}" for name in layout.indexed),
+            f"{layout.build['index']} index on {VECTOR}",
+        ]
+
+    def _table(self, layout: Layout) -> Any:
+        return self._database.open_table(layout.name)
+
+    def mark(self, layout: Layout) -> str | None:
+        if layout.name not in self._database.list_tables().tables:
+            return None
+        return str((self._table(layout).schema.metadata or {}).get(b"made_by", b"").decode())
+
+    def create(self, layout: Layout) -> None:
+        self._database.create_table(layout.name, schema=self._schema(layout))
+
+    def collection(self, layout: Layout) -> Collection:
+        return LanceStore(f"lancedb:{self._database.uri}").only(self._database, layout.name)
+
+    def _pages(self, layout: Layout) -> Any:
+        return self._table(layout).search().select([ID]).with_row_id(True).limit(None).to_batches()
+
+    def arrived(self, layout: Layout) -> Iterable[Sequence[int]]:
+        return (page[ID].to_pylist() for page in self._pages(layout))
+
+    def id_finder(self, layout: Layout) -> Callable[[Key], int]:
+        ids: dict[Key, int] = {}
+        for page in self._pages(layout):
+            ids.update(zip(page["_rowid"].to_pylist(), page[ID].to_pylist(), strict=True))
+        return ids.__getitem__
+
+    def write(self, layout: Layout, batch: Batch) -> None:
+        columns = {name: [row.get(name) for row in batch.payloads] for name in layout.columns}
+        vectors = pa.FixedSizeListArray.from_arrays(batch.vectors.ravel(), layout.dimensions)
+        self._table(layout).add(pa.table({ID: batch.ids, VECTOR: vectors, **columns}, self._schema(layout)))
+
+    def _unindexed(self, layout: Layout) -> list[str]:
+        table = self._table(layout)
+        whole = [i.columns[0] for i in table.list_indices() if not table.index_stats(i.name).num_unindexed_rows]
+        return [name for name in (*layout.indexed, VECTOR) if name not in whole]
+
+    def index(self, layout: Layout) -> None:
+        btree = require("lancedb.index", "lancedb").BTree()
+        for name in self._unindexed(layout):
+            config = self._config(layout.build, layout.metric) if name == VECTOR else btree
+            self._table(layout).create_index(name, config=config)
+
+    def unbuilt(self, layout: Layout) -> str | None:
+        return next((f"{name} is not indexed" for name in self._unindexed(layout)), None)
+
+    def drop(self, layout: Layout) -> None:
+        self._database.drop_table(layout.name)

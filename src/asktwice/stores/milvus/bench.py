@@ -1,0 +1,104 @@
+"""Milvus as a benchmark's target."""
+
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import metadata
+from typing import Any
+
+from asktwice.filters import Unsupported
+from asktwice.stores.address import Address, require
+from asktwice.stores.benching import ID, MARK, VECTOR, Batch, BenchTarget, Layout, one_of
+from asktwice.stores.collection import Collection
+from asktwice.stores.collection.bench import CollectionBench
+from asktwice.stores.milvus.client import connect, parse_target
+from asktwice.stores.milvus.filters import translate
+from asktwice.stores.milvus.store import MilvusStore
+from asktwice.stores.protocol import Settings
+
+_TYPES = {"integer": "INT64", "float": "DOUBLE", "text": "VARCHAR", "bool": "BOOL"}
+_PARAMETERS = {"HNSW": ("M", "efConstruction"), "IVF_FLAT": ("nlist",), "IVF_SQ8": ("nlist",), "FLAT": ()}
+_LONGEST_TEXT = 65_535
+_POLL_SECONDS = 0.5
+
+
+@contextmanager
+def open_bench(target: str) -> Iterator[BenchTarget]:
+    address = parse_target(target)
+    with connect(address, create=True) as client:
+        yield _Milvus(address, client)
+
+
+class _Milvus(CollectionBench):
+    engine = "milvus"
+    setting_names = ("ef", "nprobe")
+    translate = staticmethod(translate)
+
+    def __init__(self, address: Address, client: Any) -> None:
+        self._client, self.name, self.embedded = client, str(address), not address.host
+        self.build_defaults = {"index": "HNSW", "M": "16", "efConstruction": "200", "nlist": "128"}
+        if address.host:
+            self.version = f"Milvus {client.get_server_version()}"
+        else:
+            self.version, self.most_writers = f"Milvus Lite {metadata.version('milvus-lite')}", 1
+
+    def check_build(self, build: Settings) -> None:
+        one_of("index", build["index"], _PARAMETERS)
+        super().check_build(build)
+
+    def _vector_index(self, layout: Layout) -> dict[str, Any]:
+        kind = layout.build["index"]
+        parameters = {name: int(layout.build[name]) for name in _PARAMETERS[kind]}
+        return {"index_type": kind, "metric_type": layout.metric.upper(), "params": parameters}
+
+    def schema(self, layout: Layout) -> list[str]:
+        if odd := [name for name in layout.columns if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)]:
+            raise Unsupported(f"Milvus cannot name a field {odd[0]!r}")
+        columns = "".join(f", {name} {_TYPES[kind]}" for name, kind in layout.columns.items())
+        return [
+            f"collection {layout.name} ({ID} INT64, {VECTOR} FLOAT_VECTOR({layout.dimensions}){columns})",
+            *(f"INVERTED index on {name}" for name in layout.indexed),
+            f"index on {VECTOR} {self._vector_index(layout)}",
+        ]
+
+    def mark(self, layout: Layout) -> str | None:
+        if not self._client.has_collection(layout.name):
+            return None
+        return str(self._client.describe_collection(layout.name)["properties"].get("made_by", ""))
+
+    def create(self, layout: Layout) -> None:
+        types = require("pymilvus", "milvus").DataType
+        schema = self._client.create_schema()
+        schema.add_field(ID, types.INT64, is_primary=True)
+        schema.add_field(VECTOR, types.FLOAT_VECTOR, dim=layout.dimensions)
+        for name, kind in layout.columns.items():
+            length = {"max_length": _LONGEST_TEXT} if kind == "text" else {}
+            schema.add_field(name, types[_TYPES[kind]], nullable=True, **length)
+        indexes = self._client.prepare_index_params()
+        indexes.add_index(VECTOR, **self._vector_index(layout))
+        for name in layout.indexed:
+            indexes.add_index(name, index_type="INVERTED")
+        self._client.create_collection(layout.name, schema=schema, index_params=indexes, properties={"made_by": MARK})
+
+    def collection(self, layout: Layout) -> Collection:
+        self._client.load_collection(layout.name)
+        return MilvusStore(self.name).only(self._client, layout.name)
+
+    def write(self, layout: Layout, batch: Batch) -> None:
+        rows = zip(batch.ids, batch.vectors, batch.payloads, strict=True)
+        self._client.upsert(layout.name, [{ID: row, VECTOR: vector, **payload} for row, vector, payload in rows])
+
+    def index(self, layout: Layout) -> None:
+        self._client.flush(layout.name)
+        while self.unbuilt(layout) and self._client.describe_index(layout.name, VECTOR)["state"] != "Failed":
+            time.sleep(_POLL_SECONDS)
+        self._client.release_collection(layout.name)  # loading again attaches the index to every segment
+        self._client.load_collection(layout.name)
+
+    def unbuilt(self, layout: Layout) -> str | None:
+        status = self._client.describe_index(layout.name, VECTOR)
+        return None if status["state"] == "Finished" and not status["pending_index_rows"] else "its index is pending"
+
+    def drop(self, layout: Layout) -> None:
+        self._client.drop_collection(layout.name)

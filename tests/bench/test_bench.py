@@ -1,0 +1,271 @@
+import re
+import shutil
+import time
+from contextlib import contextmanager
+
+import h5py
+import numpy as np
+import psycopg
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from playwright.sync_api import sync_playwright
+
+from asktwice.bench import load
+from asktwice.bench.masks import mask
+from asktwice.filters import matches, tree
+from asktwice.stores.postgres import bench as postgres_bench
+from command import asktwice, codes, finding
+from parquet_set import ASKED, BASE, QUERIES, ROWS, bench, write_set
+
+WIDE = ("--set", "hnsw.ef_search=1000")
+
+
+def tables(db):
+    return [name for (name,) in db.run("SELECT tablename FROM pg_tables WHERE schemaname = 'public'")]
+
+
+def judged(result):
+    return result["judged_recall"]["value"]
+
+
+@pytest.mark.parametrize(
+    ("target", "options"),
+    [
+        ("qdrant-edge:", ("--build", "full_scan_threshold=10", "--set", "hnsw_ef=1000")),
+        ("qdrant-local:", ()),
+        ("chroma:", ("--set", "ef_search=500")),
+        ("lancedb:", ("--build", "index=IVF_FLAT", "--build", "num_partitions=4", "--set", "nprobes=4")),
+        ("milvus-lite:", ("--set", "ef=1000")),
+    ],
+)
+def test_every_store_loads_searches_and_drops(spec, tmp_path, target, options):
+    target += str(tmp_path / "store.db")
+    outcome = bench(spec, target, *options, "--concurrency", 2)
+    assert (outcome.code, outcome.result["embedded"], outcome.result["errors"]) == (0, True, 0), outcome.out
+    assert judged(outcome.result) > 0.97
+    assert bench(spec, target, *options, "--phase", "drop").code == 0
+    assert codes(bench(spec, target, *options, "--phase", "search").result) == {"no-schema"}
+
+
+def test_postgres_reports_everything_and_indexes_only_what_predicates_use(db, spec):
+    result = bench(spec, db.target, *WIDE, "--build", "m=8", "--concurrency", 2).result
+    assert (judged(result), result["k"], result["queries"], result["embedded"]) == (1, 10, QUERIES, False)
+    assert (result["build"]["m"], result["set"]) == ("8", {"hnsw.ef_search": "1000"})
+    assert "pgvector" in result["engine_version"]
+    assert result["build_seconds"] > 0 < result["throughput"]["low"] <= result["throughput"]["high"]
+    assert result["latency_ms"]["p50"] <= result["latency_ms"]["p95"] <= result["latency_ms"]["p99"]
+    shapes = {part["name"]: part["queries"] for part in result["by_shape"]}
+    assert shapes == {"shelf = ?": 20, "shelf >= ? AND price < ?": 20, "name = ?": 20}
+    assert [part["name"] for part in result["by_selectivity"]] == ["about 100%", "about 10%"]
+    indexed = {
+        re.search(r"\((\w+)", text)[1]
+        for (text,) in db.run("SELECT indexdef FROM pg_indexes WHERE schemaname = 'public'")
+    }
+    assert indexed == {"asktwice_id", "asktwice_vector", "shelf", "price", "name"}
+    assert "m='8'" in db.run("SELECT indexdef FROM pg_indexes WHERE indexdef LIKE '%hnsw%'")[0][0]
+
+
+def test_the_server_sees_one_prepare_for_each_shape(db, spec):
+    bench(spec, db.target, "--phase", "schema", "--phase", "load")
+    log = db.server.folder / "log"
+    start = log.stat().st_size
+    assert bench(spec, db.target, "--phase", "search", "--set", "log_min_duration_statement=0").result["build_seconds"]
+    said = log.read_bytes()[start:]
+    assert len(re.findall(rb"parse asktwice_\w+: SELECT", said)) == 3
+    assert len(re.findall(rb"execute asktwice_\w+: SELECT", said)) > 2 * QUERIES
+
+
+def test_a_low_ceiling_is_refused_before_anything_is_created_and_an_exact_search_reads_it(db, tmp_path):
+    spec = write_set(tmp_path / "sparse", [f"price < {n % 5}" for n in range(QUERIES)])  # 0, 2, 4, 6 or 8 rows
+    refused = bench(spec, db.target)
+    assert (refused.code, tables(db)) == (3, [])
+    assert "0.400 on sparse" in finding(refused.json, "low-ceiling")
+    result = bench(spec, db.target, "--min-attainable", 0, "--build", "index=none").result
+    assert result["recall"]["value"] == pytest.approx(result["ceiling"]) == pytest.approx(0.4)
+    assert (result["attainable_recall"]["value"], result["judged_queries"]) == (1, 48)
+    assert "exact-plan" in codes(result)
+
+
+def test_shapes_that_cannot_run_are_all_refused_at_once(db, tmp_path):
+    filters = ["name IS MISSING OR shelf > 1", "name CONTAINS 'it'", "shelf > 1"] * 20
+    outcome = bench(write_set(tmp_path / "odd", filters), db.target, f"chroma:{tmp_path}/chroma")
+    said = finding(outcome.json, "unsupported")
+    assert (outcome.code, tables(db)) == (3, [])
+    assert ("IS MISSING" in said, "name CONTAINS ?" in said, "; shelf > ?" in said) == (True, True, False)
+
+
+def test_postgres_means_by_a_filter_what_the_truth_does(db, tmp_path):
+    filters = [
+        "NOT (name = 'x')",
+        "name NOT IN ('x', 'a,\"b')",
+        "shelf IN (1, 2) OR name IS NULL",
+        "name < 'J' OR unused = TRUE",
+        "name CONTAINS '1'",
+        "shelf != 3.0",
+    ]
+    assert judged(bench(write_set(tmp_path / "odd", filters * 10), db.target, "--build", "index=none").result) == 1
+
+
+def test_a_dry_run_prints_the_schema_and_statements_and_creates_nothing(db, spec):
+    outcome = asktwice("bench", spec, db.target, "--metric", "l2", "--dry-run")
+    assert (outcome.code, tables(db)) == (0, [])
+    assert "20  shelf >= ? AND price < ?" in outcome.out
+    assert '"price" float8, "name" text, "unused" bool)' in outcome.out
+    assert 'WHERE "shelf" >= $2::int8 AND "price" < $3::float8 ORDER BY' in outcome.out
+
+
+@pytest.mark.parametrize("phases", [(), ("--phase", "drop"), ("--phase", "load")])
+def test_what_we_did_not_create_is_left_alone(db, spec, tmp_path, phases):
+    name = bench(spec, db.target, "--dry-run").result["index"]
+    db.run(f"CREATE TABLE {name} AS SELECT 'mine' AS owner")
+    assert codes(bench(spec, db.target, *phases).json) == {"not-ours"}
+    assert db.run(f"SELECT * FROM {name}") == [("mine",)]
+    folder = tmp_path / "edge" / bench(spec, "qdrant-edge:", "--dry-run").result["index"]
+    folder.mkdir(parents=True)
+    assert (bench(spec, f"qdrant-edge:{folder.parent}", *phases).code, folder.exists()) == (3, True)
+
+
+def trap(db, name, action):
+    db.run(
+        f"CREATE OR REPLACE FUNCTION trap() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN {action}; RETURN NEW; END $$"
+    )
+    db.run(f"CREATE OR REPLACE TRIGGER trap BEFORE INSERT ON {name} FOR EACH ROW EXECUTE FUNCTION trap()")
+
+
+def test_writes_that_are_dropped_in_silence_are_counted_and_a_load_resumes(db, spec):
+    name = bench(spec, db.target, "--phase", "schema").result["index"]
+    trap(db, name, "IF NEW.asktwice_id % 100 = 7 THEN RETURN NULL; END IF")
+    for phases in ((), ("--phase", "search")):
+        outcome = bench(spec, db.target, *phases)
+        assert (outcome.code, outcome.result["recall"]) == (3, None)
+        assert "1,485 of 1,500" in finding(outcome.result, "partial-load")
+    db.run(f"DROP TRIGGER trap ON {name}")
+    assert "15 more rows" in finding(bench(spec, db.target, "--phase", "load").result, "phase-done")
+    assert bench(spec, db.target, *WIDE).result["load_seconds"] is None
+    db.run(f"DROP INDEX {name}_v")
+    assert codes(bench(spec, db.target, "--phase", "search").result) == {"index-not-built"}
+
+
+def test_a_failing_write_is_tried_again_and_then_named(db, spec, monkeypatch):
+    monkeypatch.setattr(load, "_BACKOFF_SECONDS", (0, 0))
+    name = bench(spec, db.target, "--phase", "schema").result["index"]
+    trap(db, name, "RAISE 'overloaded'")
+    assert "overloaded" in finding(bench(spec, db.target).result, "partial-load")
+    db.run("CREATE SEQUENCE tries")
+    trap(db, name, "IF nextval('tries') <= 2 THEN PERFORM pg_terminate_backend(pg_backend_pid()); END IF")
+    assert bench(spec, db.target, "--phase", "load").code == 0
+    assert db.run(f"SELECT count(*) FROM {name}") == [(ROWS,)]
+
+
+def meddling(monkeypatch, meddle):
+    """Put something between the benchmark and the real server."""
+    real = postgres_bench._Postgres.searcher
+
+    @contextmanager
+    def searcher(*arguments):
+        with real(*arguments) as search:
+            yield lambda question: meddle(question) or search(question)
+
+    monkeypatch.setattr(postgres_bench._Postgres, "searcher", searcher)
+
+
+def test_a_failed_search_is_a_miss(db, spec, monkeypatch):
+    def cut(question):
+        if question.shape.text == "name = ?":
+            raise psycopg.OperationalError("cut off")
+
+    meddling(monkeypatch, cut)
+    result = bench(spec, db.target, *WIDE).result
+    assert (judged(result), result["errors"]) == (pytest.approx(2 / 3), 40)
+    assert "cut off" in finding(result, "search-errors")
+
+
+def test_under_a_rate_waiting_counts_as_latency(db, spec, monkeypatch):
+    meddling(monkeypatch, lambda question: time.sleep(0.005))
+    result = bench(spec, db.target, "--rate", 5000).result
+    # Half of the queries wait behind at least 30 others that each take 5 ms, and were due within 12 ms.
+    assert result["latency_ms"]["p50"] > 130
+    assert "behind-rate" in codes(result)
+
+
+def test_a_client_that_is_the_bottleneck_says_so():
+    from asktwice.bench.grading import speed_findings
+    from asktwice.bench.search import Round
+
+    def said(cpu_seconds, embedded):
+        return [f.code for f in speed_findings([Round([[1]], [], np.ones(1), 1.0, cpu_seconds)], embedded, None)]
+
+    assert (said(0.95, False), said(0.2, False), said(0.95, True)) == (["client-bound"], [], [])
+
+
+@pytest.fixture
+def hdf5(tmp_path):
+    distances = np.linalg.norm(BASE[None] - ASKED[:, None], axis=2)
+    with h5py.File(tmp_path / "noise-16-euclidean.hdf5", "w") as file:
+        file.attrs["distance"] = "euclidean"
+        file.update(train=BASE, test=ASKED, neighbors=distances.argsort()[:, :20], distances=np.sort(distances)[:, :20])
+    return tmp_path / "noise-16-euclidean.hdf5"
+
+
+def test_an_hdf5_file_is_swept_on_several_targets_and_drawn(db, hdf5, tmp_path):
+    outcome = asktwice(
+        "bench", hdf5, "faiss:", "hnswlib:", db.target, "--build", "faiss:index=IVF16,Flat", "--sweep", "nprobe=1,16",
+        "--set", "ef=200", "--json", "--html", tmp_path / "page.html",
+    )  # fmt: skip
+    assert [(r["engine"], r["k"], r["set"]) for r in outcome.results] == [
+        ("faiss", 20, {"nprobe": "1"}),
+        ("faiss", 20, {"nprobe": "16"}),
+        ("hnswlib", 20, {"ef": "200"}),
+        ("postgres", 20, {}),
+    ]
+    assert judged(outcome.results[0]) < 0.7 < judged(outcome.results[1]) == 1
+    text = asktwice("bench", hdf5, "faiss:", db.target, "-k", 5).out
+    assert text.index("\nserver ") < text.index("\npostgres ") < text.index("\nembedded ") < text.index("\nfaiss ")
+    with sync_playwright() as playwright:
+        chromium = shutil.which("chromium") or pytest.skip("chromium is not installed")
+        page = playwright.chromium.launch(executable_path=chromium, args=["--disable-background-networking"]).new_page()
+        page.goto((tmp_path / "page.html").as_uri())
+        assert [chart.locator(".mark").count() for chart in page.locator("svg").all()] == [1, 3]
+
+
+def test_a_wrong_published_truth_is_refused(spec, db):
+    wrong = np.random.default_rng(0).integers(ROWS, size=(QUERIES, 10))
+    pq.write_table(pa.table({"neighbors": wrong.tolist()}), spec / "truth.parquet")
+    assert codes(bench(spec, db.target).result) == {"truth-contradicted"}
+
+
+@pytest.mark.parametrize(
+    ("options", "says"),
+    [
+        (("-k", 21), "deeper than the truth"),
+        (("--build", "mm=3"), "no target has mm"),
+        (("--build", "m=lots"), "whole number"),
+        (("--build", "index=tree"), "hnsw, ivfflat"),
+        (("--set", "hnsw.ef_serch=3"), "hnsw.ef_search"),
+        (("--sweep", "hnsw.ef_search=10,0"), "valid range"),
+        (("--metric", "cosine"), "made under l2"),
+    ],
+)
+def test_bad_input_is_exit_2_before_anything_is_created(db, hdf5, options, says):
+    outcome = asktwice("bench", hdf5, db.target, *options)
+    assert (outcome.code, tables(db)) == (2, [])
+    assert says in outcome.err
+
+
+VALUES = st.sampled_from([0, 1, 2**53 + 1, 1.0, 0.5, "", "a", "B", "é", True, False])
+KEY = st.just(("a",))
+FILTERS = st.recursive(
+    st.builds(tree.Compare, KEY, st.sampled_from(tree.OPERATORS), VALUES)
+    | st.builds(tree.NotIn, KEY, st.tuples(VALUES))
+    | st.builds(tree.IsNull, KEY),
+    lambda inner: st.builds(tree.Not, inner) | st.builds(tree.Or, st.tuples(inner, inner)),
+    max_leaves=3,
+)
+
+
+@given(FILTERS, st.sampled_from([[0, 2**53, None], [0.5, 1.0, None], ["a", "Z", "é", None], [True, None], [None]]))
+def test_a_mask_is_the_reference_evaluator_row_by_row(filter, cells):
+    assert mask(filter, {"a": pa.array(cells)}, len(cells)).tolist() == [matches(filter, {"a": cell}) for cell in cells]

@@ -1,0 +1,94 @@
+"""Everything that needs Cassandra is in this file, so that one node serves it all."""
+
+import json
+import shutil
+import subprocess
+import sys
+import uuid
+
+import pytest
+
+from asktwice.conformance import StoreConformance
+from asktwice.stores.cassandra.client import connect, parse_target
+from cassandra_node import cassandra_node
+from command import asktwice, finding
+from parquet_set import bench, write_set
+from postgres_kit import noise
+
+
+@pytest.fixture(scope="module")
+def node():
+    if not (shutil.which("java") and shutil.which("mvn")):
+        pytest.skip("Cassandra needs Java 17 and Maven")
+    with cassandra_node() as target:
+        yield target
+
+
+@pytest.fixture(scope="module")
+def cql(node):
+    with connect(parse_target(node)) as session:
+        yield session
+
+
+def load(cql, keyspace, columns, rows, indexed=()):
+    cql.execute(f"CREATE KEYSPACE {keyspace} WITH replication = {{'class': 'SimpleStrategy', 'replication_factor': 1}}")
+    cql.execute(f'CREATE TABLE {keyspace}.items ("Vec" vector<float, 24>, {columns})')
+    options = "WITH OPTIONS = {'similarity_function': 'euclidean', 'maximum_node_connections': '6'}"
+    for index in (f"""("Vec") USING 'sai' {options}""", *(f"({name}) USING 'sai'" for name in indexed)):
+        cql.execute(f"CREATE INDEX ON {keyspace}.items {index}")
+    insert = cql.prepare(f"INSERT INTO {keyspace}.items JSON ?")
+    for row in rows:
+        cql.execute(insert, [json.dumps(row)])
+
+
+class TestCassandra(StoreConformance):
+    exhaustive = "limit=400"
+
+    def build(self, folder, vectors, payloads):
+        rows = ({"id": n, '"Vec"': vectors[n].tolist(), **payload} for n, payload in enumerate(payloads))
+        columns = "id int PRIMARY KEY, shelf int, name text"
+        load(self.request.getfixturevalue("cql"), "conformance", columns, rows, ("shelf", "name"))
+        return [self.request.getfixturevalue("node") + "/conformance"]
+
+
+def test_a_composite_key_and_rows_without_a_vector(node, cql, tmp_path):
+    rows = [
+        {"owner": f"it's, {n % 7}", "id": str(uuid.UUID(int=n)), '"Vec"': vector.tolist() if n % 5 else None}
+        for n, vector in enumerate(noise(300))
+    ]
+    load(cql, "composite", "owner text, id uuid, PRIMARY KEY (owner, id)", rows)
+    common = (f"{node}/composite", "--json", "--state", tmp_path / "state.db")
+    assert asktwice("approve", *common, "--source", "rows", "--sample", 200).result["rows"] == 240
+    assert asktwice("check", *common).result["comparisons"][0]["queries"] == 200
+    assert "no OR" in asktwice("recall", common[0], "--where", "owner = 'a' OR owner = 'it''s, 1'").err
+
+
+def test_the_probe_finds_a_divergence_confirms_it_and_leaves_no_keyspace(node, cql, tmp_path):
+    cases = {"points": [{"a": 1}, {"a": 2}, {}], "filters": ["a = 1", "a > 1", "a IN (1, 2)", "a != 1", "a < 1.5"]}
+    (tmp_path / "cases.json").write_text(json.dumps(cases))
+    outcome = asktwice(
+        "probe", "reference", node, "--cases", tmp_path / "cases.json", "--json", "--repro", tmp_path / "r"
+    )
+    (divergence,) = outcome.json["divergences"]
+    assert "1.5" in json.dumps(divergence["filter"])
+    (script,) = (tmp_path / "r").glob("*.py")
+    assert "1.5" in subprocess.run([sys.executable, script], capture_output=True, text=True).stdout
+    assert not [row for row in cql.execute("SELECT keyspace_name FROM system_schema.keyspaces") if "probe" in row[0]]
+
+
+def test_a_workload_is_loaded_and_each_shape_is_prepared_once(node, cql, tmp_path):
+    def prepared():
+        listed = cql.execute("SELECT query_string FROM system.prepared_statements")
+        return [text for (text,) in listed if "asktwice_vector ANN OF" in text]
+
+    spec = write_set(tmp_path / "shop")
+    result = bench(spec, node, "--set", "limit=200", "--concurrency", 2).result
+    assert (result["errors"], result["embedded"], result["engine_version"]) == (0, False, "Cassandra 5.0.5")
+    assert result["judged_recall"]["value"] > 0.97
+    assert len(prepared()) == 3
+    cql.execute(f"DELETE FROM asktwice.{result['index']} WHERE asktwice_id IN (3, 4)")
+    assert "1,498 of 1,500" in finding(bench(spec, node, "--phase", "search").result, "partial-load")
+    assert bench(spec, node, "--phase", "drop").code == 0
+    refused = bench(write_set(tmp_path / "or", ["shelf = 1 OR shelf = 2", "shelf IN (1, 2)"] * 30), node).json
+    assert "no OR" in finding(refused, "unsupported")
+    assert "no IN" in finding(refused, "unsupported")
