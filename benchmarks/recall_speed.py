@@ -28,7 +28,18 @@ queries = [str(query.tolist()) for query in embeddings(pq.read_table(QUERIES))[:
 with loaded(copies) as (target, connection):
     connection.execute(HNSW if method == "hnsw" else IVFFLAT.format(lists=100 * copies))
     connection.execute("SET enable_indexscan = off")
-    recall = [sys.executable, "-c", COMMAND, "recall", target, "--queries", str(QUERIES), "--sample", str(COUNT)]
+    recall = [
+        sys.executable,
+        "-c",
+        COMMAND,
+        "recall",
+        target,
+        "--queries",
+        str(QUERIES),
+        "--sample",
+        str(COUNT),
+        "--no-diagnose",
+    ]
     subprocess.run(recall, check=True, capture_output=True)  # compiles the kernels, once for each install
     ours, peer, peaks = [], [], []
     for turn in range(ROUNDS):

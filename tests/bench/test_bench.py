@@ -9,13 +9,9 @@ import psycopg
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from playwright.sync_api import sync_playwright
 
 from asktwice.bench import load
-from asktwice.bench.masks import mask
-from asktwice.filters import matches, tree
 from asktwice.stores.postgres import bench as postgres_bench
 from command import asktwice, codes, finding
 from parquet_set import ASKED, BASE, QUERIES, ROWS, bench, write_set
@@ -255,17 +251,24 @@ def test_bad_input_is_exit_2_before_anything_is_created(db, hdf5, options, says)
     assert says in outcome.err
 
 
-VALUES = st.sampled_from([0, 1, 2**53 + 1, 1.0, 0.5, "", "a", "B", "é", True, False])
-KEY = st.just(("a",))
-FILTERS = st.recursive(
-    st.builds(tree.Compare, KEY, st.sampled_from(tree.OPERATORS), VALUES)
-    | st.builds(tree.NotIn, KEY, st.tuples(VALUES))
-    | st.builds(tree.IsNull, KEY),
-    lambda inner: st.builds(tree.Not, inner) | st.builds(tree.Or, st.tuples(inner, inner)),
-    max_leaves=3,
-)
+def test_a_vectordata_ladder_is_surveyed_then_run_from_its_profiles(db, spec, tmp_path):
+    built = asktwice(
+        "dataset", "build", tmp_path / "ladder", "--base", spec / "base-*.parquet",
+        "--queries", spec / "queries.parquet",
+        "--metric", "l2", "-k", 10, "--sizes", 200,
+    )  # fmt: skip
+    assert built.code == 0, built.err
+    surveyed = asktwice("dataset", "survey", f"{tmp_path}/ladder:profile=*", "--min-attainable", 0, "--json").results
+    low = min((one for one in surveyed if one["ceiling"]), key=lambda one: one["ceiling"])
+    asked = (f"{tmp_path}/ladder:{low['profile']}", db.target, "--build", "index=none", "--json", "--repeat", 1)
+    refused = asktwice("bench", *asked)
+    assert (refused.code, tables(db)) == (3, [])
+    assert "would pass: default" in finding(refused.json, "low-ceiling")
+    result = asktwice("bench", *asked, "--min-attainable", 0).result
+    assert result["recall"]["value"] == pytest.approx(low["ceiling"]) == pytest.approx(result["ceiling"])
+    assert (result["attainable_recall"]["value"], result["metric"], result["dimensions"]) == (1, "l2", 16)
 
 
-@given(FILTERS, st.sampled_from([[0, 2**53, None], [0.5, 1.0, None], ["a", "Z", "é", None], [True, None], [None]]))
-def test_a_mask_is_the_reference_evaluator_row_by_row(filter, cells):
-    assert mask(filter, {"a": pa.array(cells)}, len(cells)).tolist() == [matches(filter, {"a": cell}) for cell in cells]
+def test_the_reference_tools_own_dataset_runs(shared):
+    outcome = asktwice("bench", shared / "vectordata" / "toy", "qdrant-edge:", "--json", "--min-attainable", 0, "-k", 5)
+    assert (outcome.code, judged(outcome.result), outcome.result["k"]) == (0, 1, 5)

@@ -252,3 +252,8 @@ def test_recording_imports_nothing_heavy(path):
     with application(path, 5, code) as process:
         assert process.stdout.read() == b"\n"
     assert len(read(path)) == 1
+
+
+def test_a_parameter_may_be_named_vector(tmp_path):
+    QueryLog(tmp_path / "log").record([1.0, 2.0], vector="title")
+    assert read_queries(str(tmp_path / "log")).vectors.tolist() == [[1.0, 2.0]]

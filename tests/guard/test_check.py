@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import asktwice as library
-from command import codes, finding
+from command import asktwice, codes, finding
 from postgres_kit import clustered, literal, noise
 
 SMALL = ("--sample", 300, "--source", "rows")
@@ -233,3 +233,31 @@ def test_two_checks_at_once_and_a_kill_in_mid_write_lose_nothing(items, guard):
     assert [check.wait() for check in checks] == [0, 0]
     assert [event["kind"] for event in guard("history").results] == ["approve", "check", "check"]
     assert np.isclose(guard("check").result["drift"], 0)
+
+
+@pytest.mark.parametrize("rebuilt", ["(embedding vector_cosine_ops)", "(embedding vector_l2_ops) WHERE id < 500"])
+def test_an_index_rebuilt_for_other_queries_is_critical_here_and_in_sql(items, guard, rebuilt):
+    guard("approve", *SMALL)
+    asktwice("sql", "install", items.target)
+    items.run("SELECT recall_guard.approve('items_index')")
+    items.run(f"DROP INDEX items_index; CREATE INDEX items_index ON items USING hnsw {rebuilt}")
+    result = guard("check").result
+    assert (result["verdict"], result["current"], codes(result)) == ("critical", None, {"definition-changed"})
+    assert items.run("SELECT verdict FROM recall_guard.check()") == [("critical",)]
+
+
+def test_retiring_does_not_lower_the_bar_and_stored_rows_are_no_real_queries(items, guard):
+    assert guard("approve", "--queries-sql", "SELECT embedding FROM items", "--sample", 300).code == 3
+    guard("approve", *SMALL)
+    guard("retire", "--index", "items_index", "--note", "noisy")
+    narrow(items, 8)
+    assert "lower-baseline" in codes(guard("approve", *SMALL).result)
+
+
+def test_a_checks_own_options_are_not_blamed_on_the_baseline_and_are_marked_in_history(items, guard):
+    guard("approve", "--queries-sql", "SELECT embedding + embedding FROM items", "--sample", 200)
+    for options in (("--set", "hnsw.efsearch=3"), ("--settings-of", "typo"), ("--queries-sql", "SELECT 1 WHERE false")):
+        assert guard("check", *options).code == 2
+    guard("check", "--set", "hnsw.ef_search=4")
+    assert [event["note"] for event in guard("history").results] == [None, "with --set"]
+    assert guard("history", "--index", "typo").code == 2

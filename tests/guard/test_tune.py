@@ -75,3 +75,11 @@ def test_a_knob_that_we_do_not_know_can_be_named(db, tmp_path):
     named = tune(db, "--at-least", 0.5, "--index", "places", "--knob", "ivfflat.probes", "--sample", 20)
     assert named.result["chosen"] == {"ivfflat.probes": "1"}
     assert tune(db, "--at-least", 0.5, "--knob", "hnsw.ef_serch").code == tune(db).code == 2
+
+
+def test_a_setting_that_only_drives_the_planner_off_the_index_is_not_offered(db):
+    db.load(noise(3000, 24), index="ivfflat (embedding vector_l2_ops) WITH (lists = 200)")
+    result = tune(db, "--at-least", 0.96, "--where", "id >= 0", "--source", "rows", "--sample", 200).result
+    assert "planner-abandons-index" in codes(result)
+    assert not any(point["settings"] == result["chosen"] for point in result["curve"] if point["exact_share"])
+    assert result["paths"][0]["path"] == "index"

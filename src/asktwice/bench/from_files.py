@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from asktwice import filters
-from asktwice.bench.masks import Masks
-from asktwice.bench.workload import Slice, Workload
+from asktwice.bench.workload import Masks, Slice, Workload
 from asktwice.exact import Oracle
 from asktwice.files import expand, read_queries
 from asktwice.files.chunk import Role
@@ -56,7 +55,8 @@ def from_files(spec: str, k: int | None, metric: Metric | None, progress: Progre
             name = name if chunk.first else vector_column(chunk, Role.BASE, None)
             vectors = vectors_of(chunk, name or "", queries.shape[1])
             cells = {column: as_list(chunk.columns.get(column, [None] * chunk.rows)) for column in columns}
-            yield Slice(np.arange(first, first + chunk.rows), vectors.astype(np.float32), cells)
+            payloads = [{column: cells[column][row] for column in columns} for row in range(chunk.rows)]
+            yield Slice(np.arange(first, first + chunk.rows), vectors.astype(np.float32), payloads)
             first += chunk.rows
 
     progress.start("Reading the base" if stored else "Computing the truth")
@@ -64,7 +64,7 @@ def from_files(spec: str, k: int | None, metric: Metric | None, progress: Progre
     masks, rows, digest = Masks(asked), 0, hashlib.sha256()
     for part in slices():
         rows += len(part.ids)
-        digest.update(part.vectors.tobytes() + repr(part.columns).encode())
+        digest.update(part.vectors.tobytes() + repr(part.payloads).encode())
         if oracle:
             oracle.add(Block(part.ids, part.vectors), masks.over(part)[masks.of_query] if any(asked) else None)
     truth = oracle.finish().nearest.ids if oracle else _published(stored, len(queries), rows, k, truth_file)

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from asktwice.bench.masks import Masks
 from asktwice.bench.search import Round
-from asktwice.bench.workload import Workload
+from asktwice.bench.workload import Masks, Workload
 from asktwice.exact import Oracle, row_norms
 from asktwice.model.errors import Refusal
 from asktwice.model.vectors import NO_ROW, Block, Floats, Ranked

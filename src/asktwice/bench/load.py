@@ -87,7 +87,7 @@ def _batches(plan: Plan, missing: NDArray[np.bool_], rate: float | None) -> Iter
             sent += len(places)
             if rate is not None:
                 time.sleep(max(started + sent / rate - time.monotonic(), 0))
-            payloads = [{name: cells[at] for name, cells in rows.columns.items()} for at in places.tolist()]
+            payloads = [rows.payloads[at] for at in places.tolist()]
             yield Batch(rows.ids[places].tolist(), rows.vectors[places], payloads)
 
 

@@ -39,21 +39,6 @@ class Plan:
     sweep: Sequence[Settings]
 
 
-def survey(workloads: Sequence[Workload], min_attainable: float, others_that_pass: Sequence[str] = ()) -> None:
-    low = [workload for workload in workloads if workload.ceiling < min_attainable or not workload.ceiling]
-    if not low:
-        return
-    ceilings = ", ".join(f"{workload.ceiling:.3f} on {workload.name} at k = {workload.k}" for workload in low)
-    passing = [*(workload.name for workload in workloads if workload not in low), *others_that_pass]
-    instead = f"These would read: {', '.join(dict.fromkeys(passing))}. " if passing else ""
-    raise Refusal(
-        "low-ceiling",
-        f"Too few rows match the predicates: a perfect engine would read {ceilings}, and --min-attainable is "
-        f"{min_attainable:g}. Nothing was created.",
-        f"{instead}A smaller -k raises the ceiling; --min-attainable 0 allows a smoke run.",
-    )
-
-
 def for_target(given: Settings, target: BenchTarget, known: Sequence[str]) -> dict[str, str]:
     """A name goes to each target that knows it, and ENGINE:NAME only to that engine."""
     plain = {name: value for name, value in given.items() if name in known}

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from asktwice.filters import Filter
+from asktwice.datasets.masks import masks
+from asktwice.filters import Filter, tree
 from asktwice.model.metric import Metric
 from asktwice.model.vectors import NO_ROW, Ids
 from asktwice.stores.benching import ColumnType
@@ -19,7 +20,21 @@ class Slice:
 
     ids: Ids
     vectors: NDArray[Any]
-    columns: Mapping[str, Sequence[Any]]
+    payloads: Sequence[dict[str, Any]]
+
+
+class Masks:
+    """Queries with the same filter share its evaluation."""
+
+    def __init__(self, filters: Sequence[Filter | None]) -> None:
+        distinct = {repr(filter): filter or tree.And(()) for filter in filters}
+        places = {text: place for place, text in enumerate(distinct)}
+        self._distinct = list(distinct.values())
+        self.of_query = np.array([places[repr(filter)] for filter in filters])
+
+    def over(self, rows: Slice) -> NDArray[np.bool_]:
+        """(distinct filters, rows); index it with `of_query`."""
+        return masks(self._distinct, rows.payloads)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

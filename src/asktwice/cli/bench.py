@@ -76,7 +76,7 @@ def bench(
     with out.progress() as progress:
         try:
             asked = Metric.parse(metric) if metric else None
-            workloads = open_workloads(spec, k, asked, None if only_dropping else min_attainable, progress)
+            workloads = open_workloads(spec, k, asked, 0 if only_dropping else min_attainable, progress)
             with run.planned(workloads, targets, orders) as plans:
                 for plan in plans:
                     progress.announce(describe_plan(plan))

@@ -9,6 +9,7 @@ from asktwice.cli.options import Json
 from asktwice.cli.output import Html, Output, write_page
 from asktwice.cli.question import DrawnSource, Question, Target, read_sql
 from asktwice.cli.spread import spread
+from asktwice.model.errors import InputError
 
 if TYPE_CHECKING:
     from asktwice.guard.selection import Selection
@@ -94,6 +95,8 @@ def history(
     kept = State(state, open_store(target).name)
     Output(html=html).protect(kept.path)
     events = [event for event in kept.history() if not index or any(names_index(name, event.index) for name in index)]
+    if index and not events and (known := dict.fromkeys(event.index for event in kept.history())):
+        raise InputError(f"--index: there is no history for {', '.join(index)}. There is for {', '.join(known)}.")
     if html:
         write_page(html, Run("history", kept.target, [], history=events))
     if json:

@@ -56,9 +56,11 @@ class QueryLog:
             self._paused_until = float("inf")
             self._warn("is off", error)
 
-    def record(self, /, vector: Any = None, **parameters: object) -> None:
+    def record(self, vector: Any = None, /, **parameters: object) -> None:
         """Offer one query to the sample. `--queries` reads its parameters as columns."""
         try:
+            if vector is None:
+                vector = parameters.pop("vector", None)
             if not hasattr(vector, "shape") and hasattr(vector, "to_numpy"):  # pgvector's classes
                 vector = vector.to_text() if hasattr(vector, "indices") else vector.to_numpy()
             now, priority = _now(), _draw()

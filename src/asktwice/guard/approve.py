@@ -7,6 +7,7 @@ from asktwice.guard.baseline import Baseline, pack_queries, question_of, recipe_
 from asktwice.guard.state import State
 from asktwice.measure.recall import Measurement, each_index, estimate, explained, measure_index
 from asktwice.measure.request import Request, Source
+from asktwice.measure.results import flatters
 from asktwice.model.errors import InputError
 from asktwice.model.progress import Progress
 from asktwice.model.verdict import Finding, Verdict, worst
@@ -97,7 +98,7 @@ def _judged(
             2 * float(baseline.recalls.var()), len(baseline.recalls), drift.Limits(), _USUAL_ALPHA
         )
         objections = _objections(baseline, visible, state.lineage(index.index, baseline.source, question))
-        verdict = result.verdict
+        verdict = worst([result.verdict, Verdict.INCONCLUSIVE]) if flatters(result.findings) else result.verdict
         if objections and not approval.accept_lower:
             verdict = worst([verdict, Verdict.WARNING])
             objections = [replace(finding, remedy=_ACCEPT) for finding in objections]

@@ -17,7 +17,7 @@ from asktwice.model.progress import Progress
 from asktwice.model.verdict import Finding, Verdict
 from asktwice.scoring import drift
 from asktwice.scoring.result import Result
-from asktwice.stores.protocol import Index, Store
+from asktwice.stores.protocol import LOCKED, Index, Store
 
 _COMPARISONS_A_BASELINE = 2
 
@@ -46,12 +46,20 @@ def check(
     together: dict[tuple[str, str], list[Baseline]] = {}
     for baseline in baselines:
         together.setdefault((baseline.index, json.dumps(baseline.recipe, sort_keys=True)), []).append(baseline)
+    given = {
+        "--set": today.scope.settings,
+        "--settings-of": today.scope.settings_of,
+        "--queries": today.queries is not None or today.queries_sql,
+        "--at-least": today.at_least,
+    }
+    overlaid = [option for option, value in given.items() if value]
+    note = f"with {', '.join(overlaid)}" if overlaid else None
     results: list[Result] = []
     for group in together.values():
-        found = _check_index(store, group, _request(group[0], today), limits, alpha, progress)
+        found = _check_index(store, group, _request(group[0], today), overlaid, limits, alpha, progress)
         found = [_beside_baseline(result, baseline) for baseline, result in zip(group, found, strict=True)]
         if not today.dry_run:
-            state.record_checks(list(zip(group, found, strict=True)))
+            state.record_checks(list(zip(group, found, strict=True)), note)
         results += found
     return Checked(results, unapproved, [])
 
@@ -93,6 +101,7 @@ def _check_index(
     store: Store,
     baselines: Sequence[Baseline],
     request: Request,
+    overlaid: Sequence[str],
     limits: drift.Limits,
     alpha: float,
     progress: Progress,
@@ -106,6 +115,8 @@ def _check_index(
         index = store.find(approved, request.scope)
         if index is None:
             return all_of(_dropped(approved, baselines[0]), Verdict.CRITICAL)
+        if changed := _serves_other_queries(approved, index):
+            return all_of(*changed)
         if request.dry_run:
             size = sum(len(baseline.recalls) for baseline in baselines) * _COMPARISONS_A_BASELINE
             drawn = replace(request, queries=None, queries_sql=None, source=Source.ROWS, sample=size)
@@ -116,8 +127,29 @@ def _check_index(
     except Refusal as refusal:
         return all_of(refusal.finding, Verdict.REFUSED)
     except InputError as error:
+        if str(error).startswith(tuple(overlaid)):  # the fault of this run's options, not of the baseline
+            raise
         remedy = "Approve it again as it is now asked, and retire this baseline."
         return all_of(Finding("cannot-replay", str(error), remedy), Verdict.REFUSED)
+
+
+def _serves_other_queries(approved: Index, index: Index) -> tuple[Finding, Verdict] | None:
+    """Under the same name it may no longer answer what was approved, and its recall would say nothing of that."""
+    then, now = (
+        f"{one.table} by {one.column} {one.operator}" + (f" where {one.predicate}" if one.predicate else "")
+        for one in (approved, index)
+    )
+    finding = Finding(
+        "definition-changed",
+        f"The approved index ordered {then}, and this one orders {now}, so the approved queries may have no index.",
+        "Put it back; or, if the application changed with it, approve again.",
+    )
+    if LOCKED in (index.column, index.predicate):
+        return None
+    if index.operator != approved.operator or index.predicate not in (None, approved.predicate):
+        return finding, Verdict.CRITICAL
+    # These two may only have been renamed.
+    return (finding, Verdict.REFUSED) if (index.table, index.column) != (approved.table, approved.column) else None
 
 
 def _dropped(index: Index, baseline: Baseline) -> Finding:

@@ -55,6 +55,7 @@ def _find_again(session: Session, remembered: Sequence[Remembered]) -> dict[obje
 
 def fresh(session: Session, baseline: Baseline, request: Request, count: int, seed: int) -> Sample:
     """New queries of the baseline's source; none, with the reason, if it has nothing new."""
+    given_today = request.queries is not None or request.queries_sql != baseline.recipe["queries_sql"]
     try:
         if baseline.source is not Source.GIVEN:
             request = replace(request, queries=None, queries_sql=None, source=baseline.source)
@@ -62,6 +63,8 @@ def fresh(session: Session, baseline: Baseline, request: Request, count: int, se
             request = replace(request, queries=read_queries(request.queries_file or "", request.query_column))
         (sample,) = draw_samples(session, request, count, seed)
     except InputError as error:
+        if given_today:
+            raise InputError(f"--queries: {str(error).removeprefix('--queries-sql: ')}") from None
         message = f"Only the approved queries were asked. {error}"
         return Sample(baseline.source, [], (Finding("no-fresh-queries", message),))
     if not isinstance(sample, Sample):

@@ -90,9 +90,9 @@ class State:
         return self._baselines("standing = 'active' ORDER BY index_name, question, source DESC")
 
     def lineage(self, index: str, source: Source, question: str) -> list[Baseline]:
-        """The baselines of one question since its bar was last lowered on purpose, the latest last."""
+        """The baselines of one question since its bar was last lowered on purpose, the latest last; retired too."""
         found = self._baselines(
-            "index_name = ? AND source = ? AND question = ? AND standing <> 'retired' ORDER BY id",
+            "index_name = ? AND source = ? AND question = ? ORDER BY id",
             index, source, question,
         )  # fmt: skip
         return found[max((at for at, baseline in enumerate(found) if baseline.accepted_lower), default=0) :]
@@ -138,10 +138,10 @@ class State:
                 )  # fmt: skip
                 _log(database, added.lastrowid or 0, "approve", float(baseline.recalls.mean()), result, note)
 
-    def record_checks(self, checked: Sequence[tuple[Baseline, Result]]) -> None:
+    def record_checks(self, checked: Sequence[tuple[Baseline, Result]], note: str | None) -> None:
         with self._transaction(writing=True) as database:
             for baseline, result in checked:
-                _log(database, baseline.id, "check", float(baseline.recalls.mean()), result, None)
+                _log(database, baseline.id, "check", float(baseline.recalls.mean()), result, note)
 
     def retire(self, baselines: Sequence[Baseline], note: str) -> None:
         with self._transaction(writing=True) as database:

@@ -18,8 +18,9 @@ from asktwice.scoring.interval import Interval
 from asktwice.scoring.result import Result
 from asktwice.scoring.score import summarise
 from asktwice.stores.experiments import Knob
-from asktwice.stores.protocol import Index, Query, Session, Setting, Store
+from asktwice.stores.protocol import Index, Path, Query, Session, Setting, Store
 
+_MOST_ABANDONED = 0.1
 _CLOSE_ENOUGH = 1.1  # stop bisecting when a failing and a passing value are within this ratio
 
 
@@ -30,6 +31,7 @@ class Point:
     recall: Interval
     p50_ms: float
     p95_ms: float
+    exact_share: float  # of queries that the planner answered without the index
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,7 @@ def tune(store: Store, request: Request, dial: Dial, progress: Progress) -> list
 class _Tuning:
     def __init__(self, index: Index, session: Session, request: Request, dial: Dial, progress: Progress) -> None:
         self._index, self._request, self._dial, self._bar = index, request, dial, request.at_least or 0.0
+        self._least_exact = 1.0
         self._knob = None if dial.values else session.knob(dial.name)
         if self._knob is None and not dial.values:
             raise Refusal(
@@ -87,10 +90,19 @@ class _Tuning:
         asked = self._trial.ask(self._tuning, settings, timed=True)
         times = [answer.seconds for answer in asked.answers if answer.seconds is not None]
         p50, p95 = (1000 * np.quantile(times, [0.5, 0.95])).tolist()
-        return Point(str(value), settings, summarise(asked.hits).judged_recall, p50, p95)
+        exact = sum(answer.path is Path.EXACT for answer in asked.answers) / len(asked.answers)
+        self._least_exact = min(self._least_exact, exact)
+        return Point(str(value), settings, summarise(asked.hits).judged_recall, p50, p95, exact)
+
+    def _abandons_the_index(self, point: Point) -> bool:
+        """Such recall rests on a cost estimate, and goes when the table grows."""
+        return point.exact_share > self._least_exact + _MOST_ABANDONED
 
     def _holds(self, point: Point) -> bool:
-        return point.recall.low >= self._bar
+        return point.recall.low >= self._bar and not self._abandons_the_index(point)
+
+    def _is_high_enough(self, point: Point) -> bool:
+        return self._holds(point) or self._abandons_the_index(point)
 
     def _values(self) -> Sequence[str]:
         if self._knob is None:
@@ -102,15 +114,15 @@ class _Tuning:
         points: list[Point] = []
         for value in self._values():
             points.append(self._point(value, companions))
-            if self._holds(points[-1]) or points[-1].recall.value == 1:
+            if self._is_high_enough(points[-1]) or points[-1].recall.value == 1:
                 break
-        if self._knob is None or len(points) < 2 or not self._holds(points[-1]):
+        if self._knob is None or len(points) < 2 or not self._is_high_enough(points[-1]):
             return points
         failing, holding = int(points[-2].value), int(points[-1].value)
         while holding > max(failing + 1, failing * _CLOSE_ENOUGH):
             middle = max(round(math.sqrt(failing * holding)), failing + 1)
             points.append(self._point(middle, companions))
-            failing, holding = (failing, middle) if self._holds(points[-1]) else (middle, holding)
+            failing, holding = (failing, middle) if self._is_high_enough(points[-1]) else (middle, holding)
         return sorted(points, key=lambda point: int(point.value))
 
     def result(self) -> Result:
@@ -119,11 +131,13 @@ class _Tuning:
             curves.append(self._curve(self._knob.companions))
         holding = [[point for point in curve if self._holds(point)] for curve in curves]
         candidates = min(filter(None, holding), key=lambda points: points[0].p50_ms, default=[])
-        best = max((curve[-1] for curve in curves), key=lambda point: point.recall.value)
+        kept = [point for curve in curves for point in reversed(curve) if not self._abandons_the_index(point)]
+        best = max(kept, key=lambda point: point.recall.value)
         tried = [dict(point.settings) for point in candidates] or [dict(best.settings)]
         if candidates:  # in case the cheapest held only by luck
             values = list(self._values())
-            beyond = values[values.index(candidates[-1].value) + 1 :]
+            last = next(curve[-1] for curve in curves if candidates[0] in curve)
+            beyond = [] if self._abandons_the_index(last) else values[values.index(last.value) + 1 :]
             tried += [{**tried[0], self._name: value} for value in beyond]
         for settings in tried:
             asked = self._trial.ask(self._held_out, settings)
@@ -145,6 +159,12 @@ class _Tuning:
                 remedy = "Re-rank a wider shortlist by the full vectors, or give the filter its own index."
             message = f"No setting keeps recall at {self._bar:g}: even {most} does not."
             findings.insert(0, Finding("no-setting-is-enough", message, remedy))
+        if abandoning := [point for point in curve if self._abandons_the_index(point)]:
+            message = (
+                f"From {self._name} = {abandoning[0].value} the planner scans instead of using the index. "
+                "That is exact until the table grows and it changes its mind, so it is not offered."
+            )
+            findings.append(Finding("planner-abandons-index", message))
         provisional = self._sample.source is not Source.GIVEN
         if confirmed and provisional:
             message = f"The choice rests on {self._sample.source} queries, and real ones may need more or less."

@@ -105,7 +105,11 @@ def _causes(trial: Trial, scope: Scope, asked: Asked, bar: float) -> Iterator[Fi
     knob = trial.session.knob()
     explained = any(finding.code in ("filter-starves-index", "dead-rows") for finding in own)
     if knob is not None and not explained and lab.hits.judged.mean() < bar:
-        yield from _search_effort(trial, scope, lab, knob, bar)
+        already_set = any(f"{knob.name} = " in finding.remedy for finding in own)
+        for finding in _search_effort(trial, scope, lab, knob, bar):
+            # Pasted together, a second statement for the same setting would undo the first.
+            repeats = already_set and finding.code == knob.too_low
+            yield replace(finding, remedy="After the above, run `asktwice tune`.") if repeats else finding
 
 
 def _search_effort(trial: Trial, scope: Scope, lab: _Lab, knob: Knob, bar: float) -> Iterator[Finding]:
@@ -133,7 +137,7 @@ def _search_effort(trial: Trial, scope: Scope, lab: _Lab, knob: Knob, bar: float
             "weak-index", f"{evidence}, the most, so no search effort rescues it.", trial.session.how_to_rebuild()
         )
     else:
-        remedy = "Widen any shortlist in the statement, or give the filter its own index or partition."
+        remedy = "Widen any shortlist together with that setting; give any filter its own index or partition."
         yield Finding("effort-is-not-enough", f"{evidence}, the most.", remedy)
 
 

@@ -94,7 +94,7 @@ def measured(index: Index, request: Request, trial: Trial, sample: Sample, asked
         groups = breakdown.by_group(asked, census)
         details |= {"group_sizes": breakdown.by_size(asked, census), "groups": groups}
         findings += group_notices(groups, request.at_least)
-    if verdict is Verdict.OK and request.at_least is not None and _flatters(findings):
+    if verdict is Verdict.OK and request.at_least is not None and flatters(findings):
         verdict = Verdict.INCONCLUSIVE
     if context.doubts:
         verdict = Verdict.INCONCLUSIVE
@@ -113,12 +113,14 @@ def measured(index: Index, request: Request, trial: Trial, sample: Sample, asked
     )
 
 
-def _flatters(findings: Sequence[Finding]) -> bool:
+def flatters(findings: Sequence[Finding]) -> bool:
     return any(finding.code == "queries-are-stored-rows" for finding in findings)
 
 
 def _notes(request: Request, source: Source) -> list[str]:
     notes = [_UNFILTERED] if request.scope.is_bare else []
+    if request.scope.per is not None:
+        notes.append(f"Rows that have no {request.scope.per} are in no group, and are not covered.")
     if source is not Source.GIVEN:
         filtered = request.scope.where is not None or request.scope.per is not None
         notes += [_NOT_REAL, *([_INSIDE_THE_FILTER] if filtered else [])]

@@ -11,11 +11,13 @@ from asktwice.measure.request import MOST_GIVEN, Request, Source
 from asktwice.model.errors import InputError, Refusal
 from asktwice.model.metric import Metric
 from asktwice.model.verdict import Finding
+from asktwice.stores.fingerprints import fingerprint
 from asktwice.stores.given import as_text, is_sparse
 from asktwice.stores.protocol import Query, Row, Session, Value
 
 # Give up looking for rows with a direction after drawing this many times the number wanted.
 _MOST_OVERDRAW = 16
+_MOST_REPEATS = 10
 
 
 @dataclass(frozen=True)
@@ -124,6 +126,9 @@ def _given(session: Session, request: Request, seed: int, random: np.random.Gene
         message = f"{len(queries) - len(usable):,} queries are zero vectors, which have no cosine distance."
         findings.append(Finding("queries-left-out", message))
     queries = [usable[at] for at in random.permutation(len(usable))[:most]]
+    if (distinct := len({fingerprint(query.value) for query in queries})) * _MOST_REPEATS < len(queries):
+        message = f"Only {distinct:,} of the {len(queries):,} queries differ, so the interval speaks for those alone."
+        findings.append(Finding("few-distinct-queries", message))
     if request.scope.per is not None:
         queries, of_groups = _grouped(session, queries, request.scope.per, seed)
         findings += of_groups

@@ -65,7 +65,14 @@ def print_check(run: Run) -> None:
 
 
 # What a check that passes still mentions.
-_NEWS = ("definition-changed", "setting-changed", "role-changed", "pairs-gone", "no-fresh-queries")
+_NEWS = (
+    "planner-avoids-index",
+    "definition-changed",
+    "setting-changed",
+    "role-changed",
+    "pairs-gone",
+    "no-fresh-queries",
+)
 
 
 def print_history(events: Sequence[Event], target: str, other_targets: Sequence[str]) -> None:
@@ -111,7 +118,8 @@ def _print_curve(result: Result, details: Mapping[str, Any]) -> None:
                 span(point.recall),
                 f"{point.p50_ms:.2f}",
                 f"{point.p95_ms:.2f}",
-                "chosen" if point.settings == details["chosen"] else "",
+                ("chosen " if point.settings == details["chosen"] else "")
+                + (f"{point.exact_share:.0%} without the index" if point.exact_share else ""),
             )
             for point in details["curve"]
         ),

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 # text for a type that the oracle does not know.
 Value: TypeAlias = Any
 Settings: TypeAlias = Mapping[str, str]
+LOCKED = "(locked)"  # in place of a part of an Index that cannot be read just now
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -268,3 +268,29 @@ def test_row_security_says_how_many_rows_were_visible_and_refuses_on_none(tenant
     assert (result["visible_rows"], recall(result) > 0.95) == (3000, True)
     assert "3,000 rows with a vector, of about 5,900" in finding(result, "row-security")
     assert "row-security-bypassed" in codes(tenants.recall(sample=5).results[0])
+    assert "row-security-bypassed" in codes(tenants.recall("--where", "id > 1", sample=5).results[0])
+
+
+def test_a_second_filter_beside_per_is_not_called_lost_recall(tenants, sql):
+    text = "SELECT id FROM items WHERE tenant = :tenant AND id % 2 = 0 ORDER BY embedding <=> :query LIMIT :k"
+    options = (*sql(text), "--per", "tenant", "--source", "rows", "--set", "enable_indexscan=off")
+    assert "filters by id " in finding(tenants.recall(*options).result, "statement-filters")
+    assert recall(tenants.recall(*options, "--where", "id % 2 = 0").result) == 1
+
+
+def test_another_tables_id_is_not_taken_for_the_rows(tenants, sql):
+    tenants.run("CREATE TABLE docs AS SELECT id FROM items")
+    joined = sql("SELECT d.id FROM items i JOIN docs d ON d.id = i.id / 3 ORDER BY embedding <=> :query LIMIT :k")
+    assert "--truth-statement" in tenants.recall(*joined, sample=5).err
+    assert tenants.recall(*joined, "--key", "id", sample=5).code == 2
+
+
+def test_a_shortlist_that_ef_search_cuts_short_is_named(quantised, sql):
+    options = ("--source", "rows", "--set", "enable_seqscan=off")
+    result = quantised.recall(*sql(RERANK.format(candidates=300)), *options).result
+    assert "hnsw.ef_search = 300" in finding(result, "shortlist-cut-short")
+
+
+def test_one_query_repeated_is_named(tenants):
+    repeated = "SELECT embedding + embedding FROM items, generate_series(1, 50) WHERE id = 1"
+    assert "few-distinct-queries" in codes(tenants.recall("--queries-sql", repeated).result)

@@ -54,7 +54,9 @@ class _Postgres(BenchTarget):
         self.version = "Postgres {1}, pgvector {0}".format(*found[0])
         self.build_defaults = {"index": "hnsw", "m": "16", "ef_construction": "64", "lists": "auto"}
         self.build_defaults |= {"maintenance_work_mem": "1GB"}
-        self.setting_names = [name for (name,) in self._rows("SELECT name FROM pg_settings WHERE context IN ('user', 'superuser')")]
+        self.setting_names = [
+            name for (name,) in self._rows("SELECT name FROM pg_settings WHERE context IN ('user', 'superuser')")
+        ]
         self.setting_names += [f"{'ivfflat' if 'probes' in name else 'hnsw'}.{name}" for name in _OF_PGVECTOR]
         self.setting_names.append("ivfflat.iterative_scan")
 

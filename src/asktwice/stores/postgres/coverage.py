@@ -3,7 +3,7 @@
 from asktwice.model.errors import Refusal
 from asktwice.model.verdict import Finding
 from asktwice.stores.postgres.table import Table
-from asktwice.stores.protocol import Census, Scope
+from asktwice.stores.protocol import Census
 
 _ROW_SECURITY = """
     SELECT relrowsecurity AS enabled, pg_catalog.row_security_active(oid) AS active
@@ -29,7 +29,7 @@ def no_rows(table: Table, role: str) -> Refusal:
     return Refusal("no-rows", f"{name} has no row with a vector.", "Measure again once it is loaded.")
 
 
-def coverage(table: Table, scope: Scope, role: str, census: Census | None) -> tuple[list[Finding], dict[str, object]]:
+def coverage(table: Table, role: str, census: Census | None) -> tuple[list[Finding], dict[str, object]]:
     catalog, findings = table.catalog, []
     details: dict[str, object] = {"visible_rows": None}
     if catalog.definition.predicate:
@@ -55,7 +55,7 @@ def coverage(table: Table, scope: Scope, role: str, census: Census | None) -> tu
         of_all = f", of about {total:,.0f} in the table" if total >= visible else ""
         message = f"Row-level security lets {role} see {visible:,} rows with a vector{of_all}. This covers only those."
         findings.append(Finding("row-security", message))
-    elif enabled and not active and scope.is_bare:
+    elif enabled and not active:
         message = f"The table has row-level security, which {role} bypasses. Roles that it filters may fare far worse."
         findings.append(Finding("row-security-bypassed", message, _AS_THE_APPLICATION))
     return findings, details

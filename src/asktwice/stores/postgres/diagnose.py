@@ -1,5 +1,6 @@
 """Causes of a poor recall that are Postgres's own. Each is shown by a count or by asking again."""
 
+import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -34,7 +35,8 @@ def diagnose(session: "PostgresSession", lab: Lab) -> list[Finding]:
     knob = session.knob()
     if knob is None:
         return []
-    return [*_cut_short(session, lab, knob), *_candidates_lost(session, lab, knob), *_stale_lists(session, lab, knob)]
+    experiments = (_cut_short, _shortlist_cut_short, _candidates_lost, _stale_lists)
+    return [finding for experiment in experiments for finding in experiment(session, lab, knob)]
 
 
 def _short(hits: Hits) -> int:
@@ -53,6 +55,20 @@ def _cut_short(session: "PostgresSession", lab: Lab, knob: Knob) -> Iterator[Fin
             f"{lab.hits.returned.mean():.1f} rows on average, and {hits.returned.mean():.1f} with {wider}.",
             f"Keep it well above k.\n{session.how_to_apply({knob.name: str(wider)})}",
         )
+
+
+def _shortlist_cut_short(session: "PostgresSession", lab: Lab, knob: Knob) -> Iterator[Finding]:
+    limits = re.findall(r"\bLIMIT\s+(\d+)", session.scope.statement or "", re.IGNORECASE)
+    longest = min(max(map(int, limits), default=0), knob.most)
+    if knob.bounds_results and longest > max(knob.current, lab.depth):
+        settings = {knob.name: str(longest)}
+        if lab.helps(hits := lab.ask(settings)):
+            yield Finding(
+                "shortlist-cut-short",
+                f"{knob.name} is {knob.current}, so the statement's LIMIT {longest} is never filled. Raising it takes "
+                f"recall from {lab.hits.judged.mean():.3f} to {hits.judged.mean():.3f}.",
+                f"Keep it at least as high as the shortlist.\n{session.how_to_apply(settings)}",
+            )
 
 
 def _candidates_lost(session: "PostgresSession", lab: Lab, knob: Knob) -> Iterator[Finding]:

@@ -1,5 +1,6 @@
 """What a Postgres error means for a measurement."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -72,4 +73,6 @@ def refusal_for(error: psycopg.Error, connection_lost: bool) -> Refusal:
         )
     if error.sqlstate == _NO_PRIVILEGE:
         return Refusal("no-privilege", cause, "Grant this role USAGE on the schema and SELECT on the table.")
+    if unset := re.search(r'unrecognized configuration parameter "(.+)"', cause):
+        return Refusal("server-error", cause, f"A policy or the query reads it: give it with --set {unset[1]}=VALUE.")
     return Refusal("server-error", cause, "Put that right, then run again.")

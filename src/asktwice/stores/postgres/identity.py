@@ -46,7 +46,8 @@ class Identity:
             wanted = ", ".join(catalog.keys[0] if catalog.keys else place)
             raise InputError(
                 f"--statement: its columns do not say which rows of {catalog.index.table_name} it found. "
-                f"Add {wanted} to its SELECT list, or name the columns that do with --key."
+                f"Add {wanted} of that very table to its SELECT list, or name the columns that do with --key. "
+                "If it finds other things, such as documents through their chunks, give a --truth-statement."
             )
 
     def _place_of(self, column: Column, result: PGresult) -> int | None:
@@ -57,7 +58,7 @@ class Identity:
         if (table, column.number) in origins:
             return origins.index((table, column.number))
         for place in places:
-            if decoded(result.fname(place)) == column.name and (self._key or not self._is_table(origins[place][0])):
+            if decoded(result.fname(place)) == column.name and not self._is_table(origins[place][0]):
                 return place
         return None
 
@@ -74,7 +75,7 @@ class Identity:
         else:
             wanted = {"anything": 0 if result.nfields else None}
         if missing := [name for name, place in wanted.items() if place is None]:
-            raise InputError(f"{option}: it does not return {', '.join(missing)}. Add that to its SELECT list.")
+            raise InputError(f"{option}: it does not return the table's own {', '.join(missing)}. Add that to it.")
         return [place for place in wanted.values() if place is not None]
 
     def rows_of(self, results: Sequence[PGresult], option: str) -> list[list[int]]:

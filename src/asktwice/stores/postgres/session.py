@@ -205,7 +205,7 @@ class PostgresSession(Session):
 
     def context(self, census: Census | None) -> Context:
         in_force = self.settings.in_force()
-        covered, details = coverage(self.table, self.scope, self.settings.role, census)
+        covered, details = coverage(self.table, self.settings.role, census)
         of_truth = self.reference.findings if isinstance(self.reference, StatementTruth) else []
         return Context(
             settings=in_force,

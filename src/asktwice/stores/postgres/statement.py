@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from asktwice.model.errors import InputError, Refusal
 from asktwice.model.verdict import Finding
 from asktwice.stores.postgres.binding import Binding
+from asktwice.stores.postgres.catalog import unquote_name
 from asktwice.stores.postgres.failures import blame
 from asktwice.stores.postgres.identity import Identity
 from asktwice.stores.postgres.plans import nodes, path_of, table_scans
+from asktwice.stores.postgres.sqltext import tokens
 from asktwice.stores.postgres.table import Table
 from asktwice.stores.postgres.transaction import Outcome, Parameters, Plan, explained, plan_in
 from asktwice.stores.protocol import Answer, Path, Query, Scope
@@ -18,8 +20,10 @@ _SCAN_COUNTS = """
     SELECT pg_catalog.pg_stat_get_xact_numscans(index::oid) AS scans
     FROM unnest($1::int8[]) WITH ORDINALITY AS u(index, n) ORDER BY n"""
 _CONDITIONS = ("Filter", "Index Cond", "Recheck Cond", "Join Filter")
-_HAS_A_VECTOR = re.compile(r"\(*[^()]* IS NOT NULL\)*")
-_JOINS_TWO_COLUMNS = re.compile(r"""[()\s]*[^\s'=]+\.[^\s'=]+ (=|OPERATOR\(\S+\)) [^\s'=]+\.[^\s'=]+[()\s]*""")
+_HAS_A_VALUE = re.compile(r"\(*[^()]* IS NOT NULL\)*")
+_LITERAL = re.compile(r"'(?:[^']|'')*'")
+# alias.column, but not schema.type or schema.function(
+_COLUMN = re.compile(r"""(?<![\w:"])([^\W\d]\w*|"[^"]+")\.([^\W\d]\w*+|"[^"]+")(?!\()""")
 
 
 class StatementSearch:
@@ -76,15 +80,17 @@ class StatementSearch:
     def _require_the_same_question(self, plan: Plan) -> None:
         """Against an unfiltered truth, a statement that filters would look broken."""
         scope = self._scope
-        if scope.where is not None or scope.per is not None or scope.truth_statement is not None:
+        if scope.truth_statement is not None or (scope.where or "").strip().lower() == "true":
             return
-        # Policies and a partial index's predicate hold for the truth as well.
-        shared = _conditions(self._table.transaction.explain(f"SELECT {self._table.source()}"))
-        own = sorted(_conditions(plan) - shared)
-        if own:
+        table = self._table
+        # What the truth filters by: --where, --per, policies and a partial index's predicate.
+        shared = _filtered_columns(table.transaction.explain(f"SELECT {table.source()}"))
+        shared |= {unquote_name(text) for _, text in tokens(" ".join(table.filters))}
+        shared |= {table.per.name} if table.per else set()
+        if own := sorted(_filtered_columns(plan) - shared):
             raise Refusal(
                 "statement-filters",
-                f"The statement keeps only some rows ({own[0][:80]}), but the truth would be the nearest of all.",
+                f"The statement filters by {', '.join(own)} and the truth would not, so it would look broken.",
                 "Give the truth the same filter with --where or --per, or write it as a --truth-statement. "
                 "If the filter drops no row, pass --where true.",
             )
@@ -125,12 +131,9 @@ def indexes_used(table: Table, before: Sequence[int]) -> dict[int, str] | None:
     return used if used or table.transaction.value("SELECT current_setting('track_counts')::bool") else None
 
 
-def _conditions(plan: Plan) -> set[str]:
-    """What a plan filters by, apart from joins, with table aliases taken off."""
+def _filtered_columns(plan: Plan) -> set[str]:
+    """The columns in a plan's conditions, apart from those that join two relations or only ask for a value."""
     found = (node[kind] for node in nodes(plan) for kind in _CONDITIONS if kind in node)
-    parts = (part for condition in found for part in condition.split(" AND "))
-    return {
-        re.sub(r'(\w+|"[^"]+")\.(?=[^\W\d]|")', "", part).strip("()")
-        for part in parts
-        if not (_HAS_A_VECTOR.fullmatch(part) or _JOINS_TWO_COLUMNS.fullmatch(part))
-    }
+    parts = (part for condition in found for part in _LITERAL.sub("", condition).split(" AND "))
+    mentions = (_COLUMN.findall(part) for part in parts if not _HAS_A_VALUE.fullmatch(part))
+    return {unquote_name(name) for pairs in mentions if len({alias for alias, _ in pairs}) == 1 for _, name in pairs}

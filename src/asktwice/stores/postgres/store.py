@@ -19,7 +19,7 @@ from asktwice.stores.postgres.failures import blame
 from asktwice.stores.postgres.session import PostgresSession
 from asktwice.stores.postgres.target import name_of, parse_target
 from asktwice.stores.postgres.transaction import Transaction, snapshot
-from asktwice.stores.protocol import Index, Scope, Store
+from asktwice.stores.protocol import LOCKED, Index, Scope, Store
 
 _NAME_PART = re.compile(r'"(?:[^"]|"")*"|[^.]+')
 _LISTING_LOCK_TIMEOUT = "200ms"
@@ -100,7 +100,7 @@ def _describe(transaction: Transaction, index: Ordering) -> Index:
                 definition = read_definition(transaction, index)
             column, predicate = column or definition.key, definition.predicate
         except psycopg.errors.LockNotAvailable:  # one locked table must not hide the others
-            column, predicate = column or "(locked)", "(locked)" if index.partial else None
+            column, predicate = column or LOCKED, LOCKED if index.partial else None
     return Index(
         index=index.name,
         table=index.table_name,

@@ -16,6 +16,15 @@ BEGIN
         result.detail := 'The index was dropped or renamed. Create it again, or retire it with recall_guard.forget().';
         RETURN ARRAY[result];
     END IF;
+    -- Under its old name it may order by another distance, or cover fewer rows. l2 is the default, and goes unsaid.
+    IF (SELECT count(DISTINCT coalesce(substring(d FROM '_(l2|ip|cosine|l1|hamming|jaccard)_ops'), 'l2')) > 1
+        FROM unnest(ARRAY[b.definition, pg_get_indexdef(index_oid)]) AS d)
+       OR substring(pg_get_indexdef(index_oid) FROM ' WHERE .*') <> coalesce(substring(b.definition FROM ' WHERE .*'), '')
+    THEN
+        result.verdict := 'critical';
+        result.detail := format('The index no longer serves the approved queries. It was: %s', b.definition);
+        RETURN ARRAY[result];
+    END IF;
     t := recall_guard._describe(index_oid);
     t.settings := recall_guard._role_settings(recall_guard._server_settings(t.access_method, b.server_settings),
                                               b.settings_of) || b.pinned_settings;
