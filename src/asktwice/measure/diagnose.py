@@ -66,7 +66,7 @@ def with_causes(scope: Scope, cases: Sequence[Case]) -> list[Result]:
         try:
             with trial.session.experiments():
                 if worst is not None and result is worst.result:
-                    causes.extend(_causes(trial, scope, asked, bar or USUAL_BAR))
+                    causes.extend(_causes(trial, scope, asked, bar or USUAL_BAR, result.findings))
                 if scope.is_bare:
                     causes.extend(_unreachable_rows(trial, asked))
         except Refusal as refusal:  # the figure stands without its explanation
@@ -95,7 +95,7 @@ def _through_the_index(asked: Asked) -> list[int]:
     ]
 
 
-def _causes(trial: Trial, scope: Scope, asked: Asked, bar: float) -> Iterator[Finding]:
+def _causes(trial: Trial, scope: Scope, asked: Asked, bar: float, known: Sequence[Finding]) -> Iterator[Finding]:
     members = _through_the_index(asked)[:_LAB_QUERIES]
     if not members:
         return
@@ -105,11 +105,11 @@ def _causes(trial: Trial, scope: Scope, asked: Asked, bar: float) -> Iterator[Fi
     knob = trial.session.knob()
     explained = any(finding.code in ("filter-starves-index", "dead-rows") for finding in own)
     if knob is not None and not explained and lab.hits.judged.mean() < bar:
-        already_set = any(f"{knob.name} = " in finding.remedy for finding in own)
+        already_set = any(f"{knob.name} = " in finding.remedy for finding in (*own, *known))
         for finding in _search_effort(trial, scope, lab, knob, bar):
             # Pasted together, a second statement for the same setting would undo the first.
             repeats = already_set and finding.code == knob.too_low
-            yield replace(finding, remedy="After the above, run `asktwice tune`.") if repeats else finding
+            yield replace(finding, remedy="`asktwice tune` finds the least that will do.") if repeats else finding
 
 
 def _search_effort(trial: Trial, scope: Scope, lab: _Lab, knob: Knob, bar: float) -> Iterator[Finding]:
