@@ -30,3 +30,18 @@ def test_we_read_the_records_that_veks_writes(tmp_path):
     subprocess.run([*command, "--output", "m.slab", "--count", "5000", "--fields", "2"], cwd=tmp_path, check=True)
     (tmp_path / "dataset.yaml").write_text("profiles: {default: {content: m.slab}}")
     assert [list(record) for record in open_profiles(tmp_path)[0].records()] == [["field_0", "field_1"]] * 5000
+
+
+@pytest.mark.parametrize("version", [1, 3])
+def test_strata_expand_to_the_profiles_of_the_reference(tmp_path, version):
+    (tmp_path / "dataset.yaml").write_text(f"""
+name: sizes
+format_version: {version}
+variables: {{clean_count: '5000'}}
+strata: ['mul:1k/2', 'fib:300', 'decade:800', '0..3k/2', '1024']
+profiles: {{default: {{base: b.u8, meta_predicates: p.u8, prefiltered_gt: profiles/default/f.ivec}}}}
+""")
+    command = [os.environ["VECTORDATA_BIN"] + "/vectordata", "datasets", "precache", f"{tmp_path}:absent"]
+    run = subprocess.run(command, capture_output=True, text=True, env={"VECTORDATA_HOME": str(tmp_path)})
+    theirs = re.findall(r"^  (\S+)", run.stdout + run.stderr, re.MULTILINE)
+    assert theirs == [one.name for one in open_profiles(f"{tmp_path}:profile=*")]

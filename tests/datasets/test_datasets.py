@@ -1,7 +1,4 @@
 import shutil
-import socket
-import subprocess
-import time
 from contextlib import suppress
 from random import Random
 
@@ -67,43 +64,3 @@ def test_mutated_records_decode_or_are_refused():
         for _ in range(20_000):
             with suppress(InputError):
                 decode(bytes(byte if random.random() > 0.05 else random.randrange(30) for byte in data))
-
-
-@pytest.mark.parametrize("fault", ["window", "no ranges", "corrupt", "cut"])
-def test_fetching_from_nginx(built, tmp_path, monkeypatch, fault):
-    monkeypatch.setenv("ASKTWICE_DATASET_CACHE", str(tmp_path / "cache"))
-    base = shutil.copytree(built, tmp_path / "d") / "profiles/base/base_vectors.fvecs"
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    paths = "".join(f"{kind}_temp_path .;" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
-    extra = {"no ranges": "max_ranges 0;", "cut": "limit_rate 2m;"}.get(fault, "")
-    (tmp_path / "n.conf").write_text(
-        "daemon off; master_process off; pid pid; events {} "
-        f"http {{ {paths} access_log off; server {{ listen 127.0.0.1:{port}; root .; {extra} }} }}"
-    )
-    server = subprocess.Popen([shutil.which("nginx") or "/usr/sbin/nginx", "-p", tmp_path, "-c", "n.conf", "-e", "log"])
-    try:
-        while not (tmp_path / "pid").exists() and server.poll() is None:
-            time.sleep(0.02)
-        url = f"http://127.0.0.1:{port}/d"
-        if fault == "corrupt":
-            base.write_bytes(base.read_bytes()[::-1])
-            assert "does not match its .mref" in asktwice("dataset", "fetch", url).err
-        elif fault == "cut":
-            profile = open_profile(url)
-            profile.storage.progress.advance = lambda _: server.kill()
-            with pytest.raises(InputError, match="Cannot fetch"):
-                profile.fetch("base")
-            server.wait()
-            server = subprocess.Popen(server.args)
-            time.sleep(0.5)
-            assert 0 < asktwice("dataset", "fetch", url, "--json").result["missing_bytes"] < base.stat().st_size
-        else:
-            fetched = asktwice("dataset", "fetch", f"{url}:200", "--json").result["bytes"]
-            assert (fetched < base.stat().st_size) == (fault == "window")
-            assert (
-                open_profile(f"{url}:200").facet("base").array() == open_profile(built).facet("base").array(0, 200)
-            ).all()
-    finally:
-        server.kill()
-        server.wait()

@@ -81,3 +81,18 @@ def test_every_type_tag_is_read_at_its_width_and_renders():
         ((_, kind, read),) = mnode.read_fields(b"\1\1\0\1\0a" + bytes([tag]) + value)
         assert kind == mnode.TYPES[tag]
         assert all(render_record({"a": read}, dialect) for dialect in ("json", "sql", "cql"))
+
+
+def test_a_declared_form_orders_and_renames_fields(tmp_path):
+    forms = [
+        b"a later version's",
+        b'{"name": "insert", "fields": ["b", "a"], "parameters": {"a": "id"}}',
+        b'{"name": "stale", "fields": ["gone"]}',
+    ]
+    write_slab(tmp_path / "m.slab", [mnode.encode_record({"a": 1, "b": "x", "c": 2.5})], forms=forms)
+    (tmp_path / "dataset.yaml").write_text("profiles: {default: {content: m.slab}}")
+    profile = open_profile(tmp_path)
+    assert [list(record.items()) for record in profile.records(form="insert")] == [[("b", "x"), ("id", 1)]]
+    for form, said in {"stale": "no field 'gone'", "other": "Use one of: insert, stale"}.items():
+        with pytest.raises(InputError, match=said):
+            profile.records(form=form)

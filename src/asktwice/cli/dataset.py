@@ -1,5 +1,8 @@
 """`asktwice dataset`"""
 
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 import typer
@@ -8,6 +11,7 @@ from asktwice.cli import options
 from asktwice.cli.truth import Column, Facet, QueryColumn
 from asktwice.model.errors import InputError
 from asktwice.model.metric import Metric
+from asktwice.model.progress import Progress
 from asktwice.model.sizes import format_size
 from asktwice.model.verdict import worst
 
@@ -17,6 +21,26 @@ Spec = Annotated[str, typer.Argument(metavar="SPEC", help="DATASET[:SELECTOR]: a
 Catalogs = Annotated[
     list[str] | None, typer.Option("--catalog", metavar="PLACE", help="Use this catalog, not the configured ones.")
 ]
+
+
+class _Aside(Progress):
+    """Announcements go to stderr, where they leave the JSON whole."""
+
+    def __init__(self) -> None:
+        self._said: set[str] = set()
+
+    def announce(self, message: str) -> None:
+        if message not in self._said:
+            print(message, file=sys.stderr)
+        self._said.add(message)
+
+
+@contextmanager
+def _progress(as_json: bool) -> Iterator[Progress]:
+    from asktwice.cli.progress import show_progress
+
+    with show_progress(not as_json) as progress:
+        yield _Aside() if as_json and not sys.stderr.isatty() else progress
 
 
 @app.command("list")
@@ -41,12 +65,11 @@ def list_(
 @app.command()
 def show(spec: Spec, catalogs: Catalogs = None, as_json: options.Json = False) -> None:
     """Show one profile's facets, tags, record layout and predicate shapes."""
-    from asktwice.cli.progress import show_progress
     from asktwice.datasets import open_profile
     from asktwice.datasets.describe import describe
     from asktwice.report import data, dataset
 
-    with show_progress(not as_json) as progress:
+    with _progress(as_json) as progress:
         found = describe(open_profile(spec, catalogs=catalogs or (), progress=progress))
     print(data.to_json([found])) if as_json else dataset.print_description(found)
 
@@ -59,12 +82,11 @@ def fetch(
     as_json: options.Json = False,
 ) -> None:
     """Bring the selected profiles' windows into the cache."""
-    from asktwice.cli.progress import show_progress
     from asktwice.datasets import open_profiles
     from asktwice.datasets.transfer import transfer
     from asktwice.report import data, terminal
 
-    with show_progress(not as_json) as progress:
+    with _progress(as_json) as progress:
         profiles = open_profiles(spec, catalogs=catalogs or (), progress=progress)
         done = transfer([one.facet(name) for one in profiles for name in one.entry.facets], progress, dry_run=dry_run)
     if as_json:
@@ -91,13 +113,12 @@ def survey(
     as_json: options.Json = False,
 ) -> None:
     """Say what a perfect search would score, from the ground truth alone."""
-    from asktwice.cli.progress import show_progress
     from asktwice.datasets import ceiling, open_profiles
     from asktwice.report import data, dataset, terminal
 
     if not 0 <= min_attainable <= 1:
         raise InputError(f"--min-attainable {min_attainable:g} is not a share. Give a number from 0 to 1.")
-    with show_progress(not as_json) as progress:
+    with _progress(as_json) as progress:
         profiles = open_profiles(spec, catalogs=catalogs or (), progress=progress)
         surveys, lacking = ceiling.survey_set(profiles, k, facet)
         low = [one for one in surveys if one.ceiling < min_attainable]
@@ -122,21 +143,20 @@ def verify(
     as_json: options.Json = False,
 ) -> None:
     """Recompute the published truth, and exit 1 if it differs."""
-    from asktwice.cli.progress import show_progress
     from asktwice.datasets import open_profiles
-    from asktwice.datasets.verify import verify as recompute
+    from asktwice.datasets.verify import verify_set
     from asktwice.report import data, terminal
 
-    with show_progress(not as_json) as progress:
+    with _progress(as_json) as progress:
         profiles = open_profiles(spec, catalogs=catalogs or (), progress=progress)
-        results = [
-            found for one in profiles for found in recompute(one, Metric.parse(metric) if metric else None, facet)
-        ]
+        results, lacking = verify_set(profiles, Metric.parse(metric) if metric else None, facet)
     if as_json:
-        print(data.to_json(results))
+        print(data.to_json(results, without_truth=lacking))
     else:
         rows = ((one.profile, one.facet, f"{one.differing:,} of {one.queries:,}", one.verdict) for one in results)
         terminal.table(("profile", "truth", "queries that differ", "verdict"), rows)
+        if lacking:
+            terminal.say(f"These have no such truth, so they are not verified: {', '.join(lacking)}.")
         for one in results:
             if one.findings:
                 terminal.say(f"\n{one.profile}, {one.facet}:")

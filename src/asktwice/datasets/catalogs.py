@@ -16,6 +16,7 @@ from asktwice.model.errors import InputError
 LEGACY = "knn_entries.yaml"
 MANIFESTS = ("dataset.yaml", LEGACY)
 CATALOGS = ("catalog.json", "catalog.yaml", LEGACY, "datasets.yaml")
+_LISTING = "catalogs.yaml"
 
 
 @dataclass(frozen=True)
@@ -37,17 +38,35 @@ class Listed:
         return _pick(found, self.name, self.location).summary()
 
 
-def configured_catalogs(storage: Storage) -> list[str]:
-    """The catalogs that the vectordata tools are set to use, less those that are switched off."""
-    folder = normalise(os.environ.get("VECTORDATA_HOME") or "~/.config/vectordata")
-    listing, settings = within(folder, "catalogs.yaml"), within(folder, "settings.yaml")
-    named = parse_document(storage.document(listing) or b"", listing)
-    named = dict(enumerate(named)) if isinstance(named, list) else mapping(named, listing)
+def _disabled(folder: str, storage: Storage) -> set[str]:
+    settings = within(folder, "settings.yaml")
     off = mapping(parse_document(storage.document(settings) or b"", settings), settings).get("disabled_catalogs")
-    disabled = {str(name).strip() for name in (off if isinstance(off, list) else str(off or "").split(","))}
-    return [
-        resolve(listing, place) for name, place in named.items() if isinstance(place, str) and str(name) not in disabled
-    ]
+    names = [] if off is None else off if isinstance(off, list) else str(off).split(",")
+    return {str(name).strip() for name in names}
+
+
+def _lists_catalogs(place: str) -> bool:
+    return not is_remote(place) and os.path.isfile(within(place, _LISTING))  # noqa: PTH113 (never raises)
+
+
+def _listed_catalogs(
+    folder: str, storage: Storage, skip: Callable[[str], None], disabled: set[str], seen: set[Path]
+) -> Iterator[Listed]:
+    """The datasets of the catalogs that a folder's `catalogs.yaml` names, which may be more such folders."""
+    if (real := Path(folder).resolve()) in seen:
+        return
+    seen.add(real)
+    listing = within(folder, _LISTING)
+    named = parse_document(storage.document(listing) or b"", listing)
+    for name, place in enumerate(named) if isinstance(named, list) else mapping(named, listing).items():
+        if isinstance(place, str) and str(name) not in disabled:
+            try:
+                if _lists_catalogs(place := resolve(listing, place)) and Path(place).resolve() != real:
+                    yield from _listed_catalogs(place, storage, skip, disabled, seen)
+                else:
+                    yield from read_location(place, (*CATALOGS, *MANIFESTS), storage)
+            except InputError as error:
+                skip(str(error))
 
 
 def read_location(location: str, names: Sequence[str], storage: Storage) -> list[Listed]:
@@ -85,13 +104,14 @@ def _listed(entry: dict[str, Any], where: str) -> Listed:
 
 def walk_catalogs(catalogs: Sequence[str], storage: Storage, skip: Callable[[str], None]) -> Iterator[Listed]:
     """The given catalogs, or else the configured ones, of which one that fails does not hide the rest."""
-    for catalog in catalogs or configured_catalogs(storage):
-        try:
-            yield from read_location(catalog, (*CATALOGS, *MANIFESTS), storage)
-        except InputError as error:
-            if catalogs:
-                raise
-            skip(str(error))
+    if not catalogs:
+        home = normalise(os.environ.get("VECTORDATA_HOME") or "~/.config/vectordata")
+        yield from _listed_catalogs(home, storage, skip, _disabled(home, storage), set())
+    for place in map(normalise, catalogs):
+        if _lists_catalogs(place):
+            yield from _listed_catalogs(place, storage, skip, set(), set())
+        else:
+            yield from read_location(place, (*CATALOGS, *MANIFESTS), storage)
 
 
 def is_place(head: str) -> bool:

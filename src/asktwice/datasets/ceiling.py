@@ -11,6 +11,7 @@ from asktwice.datasets.profile import Profile
 from asktwice.datasets.transfer import transfer
 from asktwice.datasets.truth import read_ids
 from asktwice.model.errors import InputError, Refusal
+from asktwice.model.progress import Progress
 from asktwice.model.vectors import NO_ROW
 
 MIN_ATTAINABLE = 0.95
@@ -55,10 +56,16 @@ def survey_set(profiles: Sequence[Profile], k: int | None, facet: str | None) ->
 
 def passing_profiles(profile: Profile, min_attainable: float, k: int | None, facet: str | None) -> list[Survey]:
     """The profiles of the same dataset that reach the bar under the same options."""
-    passing = []
+    passing, readable = [], {}
     for name in profile.manifest.profiles:
         with suppress(InputError):  # one that cannot be surveyed would not pass
-            found = survey(Profile(profile.manifest, name, profile.storage), k=k, facet=facet)
+            other = Profile(profile.manifest, name, profile.storage)
+            transfer([truth := other.facet(other.truth_facet(facet))], Progress(), dry_run=True)
+            readable[other] = truth
+    transfer(readable.values(), profile.storage.progress, dry_run=True)  # announces their sum
+    for other in readable:
+        with suppress(InputError):
+            found = survey(other, k=k, facet=facet)
             passing += [found] if found.ceiling >= min_attainable else []
     return passing
 

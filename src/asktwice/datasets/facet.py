@@ -16,6 +16,8 @@ from asktwice.datasets.storage import Storage
 from asktwice.model.errors import InputError
 
 Reader = FixedRows | VariableRows | Slab
+# These namespaces describe every record, so any window needs them.
+_DESCRIPTIONS = ("forms", "schema", "layout")
 
 
 class Facet:
@@ -78,6 +80,8 @@ class Facet:
             if (window or sources[shard].window) and self._maps_windows(shard):
                 reader = self._reader(shard)
                 extents += reader.extents(*clamp((low, high), reader.count))
+                for name in _DESCRIPTIONS if self.is_slab else ():
+                    extents += (described := Slab(file, name)).extents(0, described.count)
             else:
                 extents += [(file, 0, file.size), *(index.extents(0, index.count) if index else [])]
         return extents

@@ -45,11 +45,11 @@ def parse_manifest(document: Any, location: str, name: str, *, listing: bool = F
         version = _version(document.get("format_version"))
         tags = mapping(document.get("profile_tags"), "profile_tags")
         written = {key: value for key, value in mapping(document.get("profiles"), "profiles").items() if key != "sized"}
-        written |= {key: value for key, value in generate_profiles(document).items() if key not in written}
+        written |= generate_profiles(document, layered=version >= 3)
         entries = {key: _entry(key, value, None if listing else location) for key, value in written.items()}
         if not listing:
             _check_version(version, tags, entries)
-            _check_parents(version, entries)
+            _check_parents(version, entries, written)
         entries = {key: _as_partition(entry, written[key]) for key, entry in entries.items()}
         attributes = mapping(document.get("attributes"), "attributes")
     except InputError as error:
@@ -112,7 +112,7 @@ def _check_version(version: int, tags: dict[str, Any], entries: dict[str, Entry]
         raise InputError(f"It is version {version} but has {content}. To load it, declare format_version: {needed}.")
 
 
-def _check_parents(version: int, entries: dict[str, Entry]) -> None:
+def _check_parents(version: int, entries: dict[str, Entry], written: dict[str, Any]) -> None:
     if version < 3:
         return
     faults = []
@@ -122,7 +122,8 @@ def _check_parents(version: int, entries: dict[str, Entry]) -> None:
                 what = name if name == DEFAULT else f"{name} is a partition, which"
                 faults.append(f"{what} can have no parent but names {entry.inherits}")
         elif entry.inherits is None:
-            faults.append(f"{name} names no parent")
+            if not _has_own_base(name, written[name]):
+                faults.append(f"{name} names no parent")
         elif entry.inherits not in entries:
             faults.append(f"{name} names the unknown parent {entry.inherits}")
         elif entry.inherits == name:

@@ -176,11 +176,17 @@ class RemoteFile:
         except web.Unreachable:
             if not kept.exists():
                 raise
-            size, ranges, validator = json.loads(kept.read_text())
+            if (last := json.loads(kept.read_text())) is None:
+                raise Absent(f"{self.name} was absent when its server last answered. Try again online.") from None
+            size, ranges, validator = last
             return size, ranges, validator
         if status not in (200, 206, 416):
             fault = web.status_fault(self._url, response)
-            raise Absent(str(fault)) if status in (403, 404, 410) else fault
+            if status not in (403, 404, 410):
+                raise fault
+            with atomic_write(kept) as temporary:
+                temporary.write_text(json.dumps(None))
+            raise Absent(str(fault))
         stated = re.search(r"[0-9]{1,20}$", headers.get("content-length" if status == 200 else "content-range", ""))
         if not stated or int(stated[0]) > _LARGEST_FILE or headers.get("content-encoding", "identity") != "identity":
             raise InputError(f"The server of {self.name} does not give its size. Serve it as a plain static file.")

@@ -6,17 +6,21 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from asktwice.datasets.counts import format_count, parse_count, read_count
-from asktwice.datasets.declarations import PER_SIZE, PREDICATES, canonical, parse_declaration
+from asktwice.datasets.declarations import DISTANCES, PER_ROW, PER_SIZE, PLAIN, PREDICATES, canonical, parse_declaration
 from asktwice.datasets.documents import mapping
 from asktwice.model.errors import InputError
 
 _MOST_SIZES = 10_000
 _FIRST_DECADE = "100k"
+_KINDS = ("", "step", "linear", "parts", "mul", "fib", "decade")
 _PREDICATE_TAGS = ("predicates", "family", "forms", "selectivity_ladder", "form", "form_shape")
+_UNDER_PREDICATES = tuple(facet for facet in PER_SIZE if facet not in (PLAIN, DISTANCES[PLAIN]))
+# Each stage of a build leaves another of these, and the first that is there counts the base.
+_COUNTS = ("base_count", "clean_count", "vector_count", "source_base_count")
 
 
-def generate_profiles(document: dict[str, Any]) -> dict[str, Any]:
-    """Profiles as they would have been written out."""
+def generate_profiles(document: dict[str, Any], *, layered: bool) -> dict[str, Any]:
+    """The profiles that are not written out, as they would have been."""
     profiles = mapping(document.get("profiles"), "profiles")
     sized, strata = profiles.get("sized"), document.get("strata")
     specs = (sized.get("ranges") if isinstance(sized, dict) else sized) or strata or []
@@ -24,17 +28,38 @@ def generate_profiles(document: dict[str, Any]) -> dict[str, Any]:
     templates = mapping(sized.get("facets"), "sized.facets") if isinstance(sized, dict) else {}
     variables = mapping(document.get("variables"), "variables")
     default = mapping(profiles.get("default"), "The profile default")
-    limit = read_count(variables.get("base_count")) or read_count(default.get("base_count"))
-    generated = {}
+    limit = next(filter(None, map(read_count, [*map(variables.get, _COUNTS), default.get("base_count")])), None)
+    waited: dict[int, bool] = {}  # whether only specs that wait for the base's count give this size
     for spec in specs:
-        text = str(spec.get("spec") if isinstance(spec, dict) else spec)
-        deferred = "${" in text or not sized
+        text = str(spec.get("spec") if isinstance(spec, dict) else spec).strip()
+        endless = ".." not in text and (":" in text or text == "decade")
+        deferred = "${" in text or endless or not sized
         for name, value in variables.items():
             text = text.replace(f"${{{name}}}", str(value))
         if "${" not in text:
-            for size in _sizes(text.strip(), limit, deferred):
-                generated[format_count(size)] = _profile(default, size, templates)
+            for size in _sizes(text, limit, deferred):
+                waited[size] = deferred and waited.get(size, True)
+    generated: dict[str, Any] = {}
+    for size, deferred in waited.items():
+        if (name := format_count(size)) not in profiles:
+            profile = _profile(default, size, templates)
+            split = layered and deferred and f"{name}-mixed" not in profiles
+            generated |= _layers(name, profile) if split else {name: profile}
     return generated
+
+
+def _layers(name: str, profile: dict[str, Any]) -> dict[str, Any]:
+    """From version 3 a size keeps its plain truth, and what depends on predicates lies in `SIZE-mixed`."""
+    mixed, moved = f"{name}-mixed", {}
+    for facet in _UNDER_PREDICATES:
+        if facet in profile:
+            declared = profile[facet] if isinstance(profile[facet], dict) else {"source": profile[facet]}
+            moved[facet] = declared | {"source": declared["source"].replace(f"profiles/{name}/", f"profiles/{mixed}/")}
+    if not moved:
+        return {name: profile}
+    layer = {key: value for key, value in profile.items() if key not in moved} | {"attributes": {"size": name}}
+    tags = profile["attributes"] | {"predicates": profile["attributes"].get("predicates", "mixed")}
+    return {name: layer, mixed: {"inherits": name, "attributes": tags, **moved}}
 
 
 def _profile(default: dict[str, Any], size: int, templates: dict[str, Any]) -> dict[str, Any]:
@@ -49,6 +74,11 @@ def _profile(default: dict[str, Any], size: int, templates: dict[str, Any]) -> d
             moved = source.path.replace("profiles/default/", f"profiles/{name}/")
             path = moved if moved != source.path else f"profiles/{name}/{PurePosixPath(moved).name}"
             profile[facet] = {"source": path, "namespace": source.namespace}
+    for facet in PER_ROW:  # ids count from the start of the default's window
+        if (declared := facets.get(facet)) and (window := parse_declaration(declared).window) and window[0]:
+            fields = declared if isinstance(declared, dict) else {"source": declared}
+            if "window" in fields or not parse_declaration(declared).series:
+                profile[facet] = fields | {"window": f"{window[0]}..{min(window[1], window[0] + size)}"}
     for facet, template in templates.items():
         profile[canonical(facet)] = str(template).replace("${profile}", name).replace("${range}", f"[0..{size}]")
     return profile
@@ -59,6 +89,8 @@ def _sizes(spec: str, limit: int | None, deferred: bool) -> list[int]:
     bounds, _, by = body.partition("/")
     low, dots, high = bounds.partition("..")
     start = parse_count(low or _FIRST_DECADE, "The size")
+    if kind not in _KINDS or (dots and not kind and not by):
+        raise _malformed(spec)
     if not kind and not by:
         return [] if deferred and limit and start >= limit else [start]
     ends = [parse_count(high, "The size")] if dots else []
@@ -71,8 +103,12 @@ def _sizes(spec: str, limit: int | None, deferred: bool) -> list[int]:
     except (ValueError, ArithmeticError):
         sizes = [0] * _MOST_SIZES
     if len(sizes) == _MOST_SIZES:
-        raise InputError(f"The sizes {spec!r} are malformed or endless. Write them like mul:1m..16m/2.")
+        raise _malformed(spec)
     return [size for size in sizes if size]
+
+
+def _malformed(spec: str) -> InputError:
+    return InputError(f"The sizes {spec!r} are malformed or endless. Write them like mul:1m..16m/2.")
 
 
 def _series(kind: str, start: int, end: int, by: str) -> Iterator[int]:

@@ -1,12 +1,14 @@
 """Recompute a profile's published truth with the oracle, and say what differs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from asktwice.datasets.declarations import DISTANCES, PLAIN, POSTFILTERED
+from asktwice.datasets.declarations import BASE, DISTANCES, METADATA, PLAIN, POSTFILTERED, PREDICATES, QUERIES
 from asktwice.datasets.masks import Mask, masks
 from asktwice.datasets.profile import Profile
+from asktwice.datasets.transfer import transfer
 from asktwice.datasets.truth import GroundTruth
 from asktwice.exact import Oracle, row_norms
 from asktwice.model.errors import InputError
@@ -31,11 +33,35 @@ class Verified:
     findings: tuple[Finding, ...]
 
 
+def verify_set(
+    profiles: Sequence[Profile], metric: Metric | None, facet: str | None
+) -> tuple[list[Verified], list[str]]:
+    """The results, and the names of the profiles that have no such truth. It is an error if none has."""
+    having = [profile for profile in profiles if _truths(profile, facet)]
+    needed = []
+    for profile in having:
+        _metric(profile, metric)  # so that a mistake costs no fetch
+        names = _truths(profile, facet)
+        names += [DISTANCES[name] for name in names] + [METADATA, PREDICATES] * (names != [PLAIN]) + [QUERIES, BASE]
+        needed += [profile.facet(name) for name in names if profile.has(name)]
+    transfer(needed, profiles[0].storage.progress)
+    results = [found for profile in having or profiles[:1] for found in verify(profile, metric, facet)]
+    return results, [profile.name for profile in profiles if profile not in having]
+
+
+def _truths(profile: Profile, facet: str | None) -> list[str]:
+    return [name for name in ([profile.truth_facet(facet)] if facet else DISTANCES) if profile.has(name)]
+
+
+def _metric(profile: Profile, given: Metric | None) -> Metric:
+    if (metric := given or profile.metric) is None:
+        raise InputError(f"{profile} does not state its distance_function. Give --metric.")
+    return metric
+
+
 def verify(profile: Profile, metric: Metric | None = None, facet: str | None = None) -> list[Verified]:
     """Every truth that the profile has, or just `facet`, in one scan."""
-    if (metric := metric or profile.metric) is None:
-        raise InputError(f"{profile} does not state its distance_function. Give --metric.")
-    names = [facet] if facet else [name for name in DISTANCES if profile.has(name)] or [PLAIN]
+    metric, names = _metric(profile, metric), _truths(profile, facet) or [facet or PLAIN]
     truths, queries = [profile.truth(name) for name in names], profile.queries()
     filtered = any(truth.facet != PLAIN for truth in truths)
     filters = [predicate.filter() for predicate in profile.predicates()] if filtered else []
