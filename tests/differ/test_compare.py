@@ -115,3 +115,38 @@ def test_two_sides_that_only_ever_raise_are_not_a_pass():
 def test_a_measure_that_gives_bools_is_refused():
     with pytest.raises(InputError, match="as `equal`"):
         compare(abs, int, [-1], measure=lambda one, other: one == other)
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ({"equal": lambda ours, theirs: abs(ours - theirs)}, "True or False"),
+        ({"equal": lambda ours, theirs: None}, "True or False"),
+        ({"measure": lambda ours, theirs: None}, "one number"),
+        ({"measure": lambda ours, theirs: np.array([ours, theirs])}, "one number"),
+    ],
+)
+def test_a_judge_that_returns_the_wrong_kind_of_thing_is_refused(options, said):
+    with pytest.raises(InputError, match=said):
+        compare(lambda number: number + 1, abs, [1], **options)
+
+
+def test_an_elementwise_equal_must_hold_everywhere():
+    assert compare(np.array, list, [[1, 2]], equal=np.isclose)
+    assert not compare(np.cumsum, list, [[1, 2]], equal=np.isclose)
+
+
+def test_tables_and_sparse_matrices_compare_as_wholes():
+    from pandas import DataFrame, Series
+    from scipy.sparse import csr_array
+
+    for kind in (Series, DataFrame, lambda items: csr_array([items])):
+        assert compare(kind, lambda items, kind=kind: kind(list(items)), [[1, math.nan]])
+        assert not compare(kind, lambda items, kind=kind: kind(items[::-1]), [[1, 2]])
+    assert not compare(Series, lambda items: Series(items, index=["a", "b"]), [[1, 2]], shrink=False)
+
+
+def test_functions_that_work_in_place_are_refused_and_validators_are_not():
+    with pytest.raises(InputError, match="return None"):
+        compare(list.sort, list.reverse, [[3, 1, 2]])
+    assert compare(lambda items: None, lambda items: None if items else 1 / 0, [[3, 1, 2], [object()]])

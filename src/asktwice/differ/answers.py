@@ -39,7 +39,6 @@ def own_copy(value: Any) -> Any:
 
 
 def ask(function: Callable[[Any], Any], question: Any) -> Any:
-    question = own_copy(question)
     try:
         answer = function(question)
         if isinstance(answer, Iterator):
@@ -57,10 +56,29 @@ def ask(function: Callable[[Any], Any], question: Any) -> Any:
     return answer
 
 
+def was_changed(given: Any, original: Any) -> bool:
+    """False where we cannot tell, as for an object that equals only itself."""
+    with suppress(Exception):
+        return not same(given, original) and same(own_copy(original), original)
+    return False
+
+
+def _plain(value: Any) -> Any:
+    """Whatever compares element by element, as nested lists. A pandas table keeps its labels."""
+    kind = type(value)
+    if hasattr(kind, "toarray"):
+        return value.toarray().tolist()
+    if not hasattr(kind, "__array__") or isinstance(value, np.generic):
+        return value
+    items = np.asanyarray(value).tolist()
+    return ([list(axis) for axis in value.axes], items) if hasattr(kind, "axes") else items
+
+
 def same(one: Any, other: Any) -> bool:
     """`==`, except that NaN equals NaN, a bool is not a number, and arrays compare as wholes."""
-    if isinstance(one, np.ndarray) or isinstance(other, np.ndarray):
-        one, other = (side.tolist() if isinstance(side, np.ndarray) else side for side in (one, other))
+    if one is other:
+        return True
+    one, other = _plain(one), _plain(other)
     if isinstance(one, Mapping) and isinstance(other, Mapping):
         return one.keys() == other.keys() and all(same(one[key], other[key]) for key in one)
     if any(isinstance(one, kind) and isinstance(other, kind) for kind in (list, tuple)):
@@ -69,4 +87,9 @@ def same(one: Any, other: Any) -> bool:
         return all(same(getattr(one, part.name), getattr(other, part.name)) for part in fields(one) if part.compare)
     if isinstance(one, bool | np.bool_) != isinstance(other, bool | np.bool_):
         return False
-    return bool(one == other or (one != one and other != other))
+    try:
+        return bool(one == other or (one != one and other != other))
+    except (TypeError, ValueError, ArithmeticError) as error:
+        if type(one) is not type(other):  # pandas' NA against a number, say
+            return False
+        raise InputError(f"`==` cannot compare two of {type(one).__name__} ({error}). Say how, with `equal`.") from None

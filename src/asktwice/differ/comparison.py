@@ -14,7 +14,7 @@ import numpy as np
 from hypothesis.errors import Flaky, Unsatisfiable
 from hypothesis.strategies import SearchStrategy
 
-from asktwice.differ.answers import Raised, ask, own_copy, same
+from asktwice.differ.answers import Raised, ask, own_copy, same, was_changed
 from asktwice.differ.smaller import smaller
 from asktwice.model.errors import InputError
 
@@ -100,6 +100,11 @@ def compare(
             f"On every input both sides {pair.last_error!r}, so no value was compared. "
             "Each is called with one argument; check that, and give some inputs that they accept."
         )
+    if not found and pair.changed_input and not pair.returned_value:
+        raise InputError(
+            "Both sides return None and leave their work in the input, so no value was compared. "
+            "Wrap each in a function that returns the input."
+        )
     return result
 
 
@@ -112,25 +117,46 @@ class _Pair:
     tolerance: float
     asked: int = 0
     answered: bool = False
+    returned_value: bool = False
+    changed_input: bool = False
     last_error: Raised | None = None
 
     def ask(self, question: Any) -> Divergence | None:
         self.asked += 1
-        ours, theirs, gap = ask(self.subject, question), ask(self.reference, question), None
+        copies = own_copy(question), own_copy(question)
+        ours, theirs, gap = ask(self.subject, copies[0]), ask(self.reference, copies[1]), None
+        self.returned_value |= any(not (answer is None or isinstance(answer, Raised)) for answer in (ours, theirs))
+        if not (self.returned_value or self.changed_input):
+            self.changed_input = any(was_changed(given, question) for given in copies)
         if isinstance(ours, Raised) or isinstance(theirs, Raised):
             agree = type(ours) is type(theirs) and ours == theirs
             self.last_error = ours if agree else self.last_error
         elif self.measure:
-            gap = self.measure(ours, theirs)
-            if isinstance(gap, bool | np.bool_):
-                raise InputError("`measure` returned a bool where a distance is due. Pass that function as `equal`.")
+            gap = _distance(self.measure(ours, theirs))
             self.answered, agree = True, abs(gap) <= self.tolerance  # so NaN diverges
         else:
-            self.answered, agree = True, self.equal(ours, theirs)
+            self.answered, agree = True, _agreement(self.equal(ours, theirs))
         if agree:
             return None
         kept = own_copy(question)
         return Divergence(kept, ours, theirs, kept, gap)
+
+
+def _distance(gap: Any) -> Any:
+    if isinstance(gap, bool | np.bool_):
+        raise InputError("`measure` returned a bool where a distance is due. Pass that function as `equal`.")
+    if not hasattr(gap, "__abs__") or np.ndim(gap):
+        raise InputError(f"`measure` returned a {type(gap).__name__}. Return one number, such as the largest gap.")
+    return gap
+
+
+def _agreement(said: Any) -> bool:
+    """Taken for its truth, a distance would pass every wrong answer, and an assertion's None fail every right one."""
+    if not (isinstance(said, bool) or (hasattr(said, "__array__") and np.asarray(said).dtype == bool)):
+        raise InputError(
+            f"`equal` returned a {type(said).__name__}. Return True or False, or pass a distance as `measure`."
+        )
+    return bool(np.asarray(said).all())
 
 
 def _kind(divergence: Divergence) -> tuple[object, ...]:
