@@ -127,3 +127,9 @@ def test_hard_data_is_seeded_and_has_its_traits():
     assert nearest(*made("clusters")).mean() / made("clusters")[0].std() < widest_cluster * nearest(*made()).mean()
     distances = nearest(*made("clusters", "elsewhere"))
     assert distances[::2].mean() > 2 * distances[1::2].mean()
+
+
+def test_a_search_that_leaves_out_the_querys_own_row_is_neither_blamed_nor_given_a_spare_place():
+    assert assert_recall(lambda query, k: ranking(query, plain)[1 : k + 1], plain, plain[:100], k=5).value == 1
+    message = failure(lambda query, k: ranking(query, plain)[[400, 1, 2, 3, 4]], plain, plain[:100], k=5)
+    assert "recall@5 is 0.750" in message

@@ -56,7 +56,13 @@ def assert_recall(
 
     counted = count_hits(returned, truth, tolerance)
     stored = _are_stored(base, queries, truth)
-    hits = _without_self(counted, stored)
+    # A search may leave the query's own row out. Put it back, so that either way k - 1 answers are judged.
+    left_out = stored & ~(returned.distances <= truth.distances[:, :1]).any(axis=1)
+    with_self = counted
+    if left_out.any():
+        ids = np.where(left_out[:, None], np.hstack([truth.ids[:, :1], returned.ids[:, :-1]]), returned.ids)
+        with_self = count_hits(measured(base, queries, ids, metric), truth, tolerance)
+    hits = _without_self(with_self, stored)
     score = summarise(hits)
     recall = score.judged_recall
     key = book.key(name)
