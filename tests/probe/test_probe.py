@@ -12,7 +12,9 @@ from pathlib import Path
 import pytest
 
 from asktwice.filters import matches, parse
-from asktwice.stores.probing import Answer, agree
+from asktwice.probe.files import read_cases
+from asktwice.probe.portable import TreeLanguage
+from asktwice.stores.probing import Answer, Point, agree
 from command import asktwice
 
 NOT_ONE = {"points": [{"a": 1}, {}, {"a": 2}], "filters": ["a != 1"]}
@@ -242,3 +244,27 @@ def test_the_matrix_shows_each_store_and_a_users_text_stays_text(probe, tmp_path
         assert page.locator("#matrix tbody tr:visible").count() == 1
         page.click("#matrix a")
         assert "<img src=x>" in page.inner_text("section:target")
+
+
+def test_a_bare_payload_survives_beside_a_vector(tmp_path):
+    (tmp_path / "c.json").write_text(json.dumps({"points": [{"a": 1, "vector": [1, 2]}], "filters": ["a = 1"]}))
+    (case,) = read_cases(tmp_path / "c.json", TreeLanguage(None), None)
+    assert case.data.points == (Point(1, {"a": 1}, {"": [1, 2]}),)
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [({"index": {"a": "integer"}}, 'Write "indexes"'), ({"points": [{"payload": {}, "a": 1}]}, "beside its payload")],
+)
+def test_no_part_of_a_case_is_dropped_in_silence(change, said, probe):
+    outcome = probe(NOT_ONE | change, "reference", "reference")
+    assert outcome.code == 2
+    assert said in outcome.err
+
+
+def test_a_filter_of_ones_own_that_was_not_compared_is_named(probe):
+    outcome = probe({"points": [{"a": 1}], "filters": ["a = 1", "a IS MISSING"]}, "reference", "qdrant-edge:")
+    (found,) = outcome.json["findings"]
+    assert (outcome.code, found["code"]) == (0, "case-not-compared")
+    assert "a IS MISSING" in found["message"]
+    assert "qdrant-edge: " in found["message"]

@@ -6,6 +6,7 @@ import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,8 @@ from asktwice.stores.probing import Case, Data, Language, Point
 _SCHEMA = 1
 _LAYOUT = 'Write {"points": [{"id": 1, "payload": {"a": 1}}], "filters": ["a != 1"]}, or a list of such.'
 _ID = re.compile(r"[0-9a-f]{10}")
+_OWN_KEYS = {"id", "vector", "payload"}
+_RESPONSE_KEYS = {"score", "version", "shard_key", "order_value"}  # of a point pasted from Qdrant
 _INDEX_TYPES = ("keyword", "integer", "float", "bool", "text", "datetime", "geo", "uuid")
 
 
@@ -84,6 +87,8 @@ def _cases(group: Any, number: int, language: Language, like: Data | None) -> It
     points = tuple(_point(item, place, language.name == "qdrant") for place, item in enumerate(group["points"], 1))
     if len({point.id for point in points}) < len(points):
         raise InputError(f"Case {number} gives two points one id. Give each its own.")
+    if "indexes" not in group and (near := get_close_matches("indexes", group, 1)):
+        raise InputError(f'Case {number} has "{near[0]}", which would be ignored. Write "indexes".')
     indexes = group.get("indexes", {})
     if not isinstance(indexes, dict) or not all(
         (index.get("type") if isinstance(index, dict) else index) in _INDEX_TYPES for index in indexes.values()
@@ -102,11 +107,14 @@ def _cases(group: Any, number: int, language: Language, like: Data | None) -> It
 
 
 def _point(item: Any, place: int, uuids: bool) -> Point:
-    """An object with none of a point's own keys but `id` is a bare payload."""
+    """Without a `payload`, every key but `id` and `vector` is the payload."""
     if not isinstance(item, dict) or not isinstance(item.get("payload") or {}, dict):
         raise InputError(f"Point {place} is not an object with a payload. {_LAYOUT}")
-    if item.keys().isdisjoint({"payload", "vector"}):
-        item = {"id": item.get("id", place), "payload": {key: value for key, value in item.items() if key != "id"}}
+    others = {key: value for key, value in item.items() if key not in _OWN_KEYS}
+    if "payload" not in item:
+        item = {**item, "payload": others}
+    elif stray := sorted(others.keys() - _RESPONSE_KEYS):
+        raise InputError(f'Point {place} has "{stray[0]}" beside its payload. Move it inside, or take it out.')
     id, vectors = item.get("id", place), item.get("vector") or {}
     if uuids and isinstance(id, str) and re.fullmatch(r"[0-9a-fA-F]{32}", id.replace("-", "")):
         id = str(uuid.UUID(id))

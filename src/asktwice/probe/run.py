@@ -54,6 +54,8 @@ def probe(
             progress.advance()
         divergences, summaries = run.causes.divergences(accepted), run.summaries()
     findings = tuple(_findings(summaries, accepted - {divergence.id for divergence in divergences}, like, settings))
+    if cases:
+        findings += tuple(dict.fromkeys(_not_compared(corners)))
     return ProbeResult(
         language.name, seed, examples, run.questions, run.compared, summaries, divergences, tuple(corners), findings
     )
@@ -92,6 +94,16 @@ def _findings(
     if settings and not (settings.indexes or settings.strict_mode):
         message = f"{like!r} has no payload index and no strict mode to copy; local mode keeps no indexes."
         yield Finding("nothing-copied", message, "Name a collection on a server, or an Edge shard.")
+
+
+def _not_compared(corners: Sequence[Corner]) -> Iterator[Finding]:
+    """Among the user's own filters, one that a target never answered must not pass for one that agreed."""
+    for corner in corners:
+        reasons = {label: answer.unsupported or answer.error for label, answer in corner.answers.items()}
+        if not corner.divergences and any(reasons.values()):
+            why = " ".join(f"{label}: {reason.rstrip('.')}." for label, reason in reasons.items() if reason)
+            message = f"{corner.name}, {corner.question}, was not answered by every target. {why}"
+            yield Finding("case-not-compared", message, "Reword the case, or take it out.")
 
 
 class _Run:
