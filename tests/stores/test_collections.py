@@ -208,3 +208,15 @@ def test_a_truncated_index_file_is_exit_2(tmp_path, build, kept):
 def test_a_path_that_holds_no_store_is_not_made_into_one(tmp_path, scheme):
     assert asktwice("indexes", f"{scheme}:{tmp_path}/typo.db").code == 2
     assert not list(tmp_path.iterdir())
+
+
+def test_an_hnswlib_file_of_another_space_is_not_measured_as_cosine(tmp_path):
+    outcome = recall(engines.hnswlib_file(tmp_path, VECTORS), "--metric", "cosine")
+    assert outcome.code == 2
+    assert "not built in the cosine space" in outcome.err
+
+
+def test_a_longer_shortlist_is_advised_before_a_rebuild(tmp_path):
+    target = engines.faiss_file(tmp_path, VECTORS, "IVF4,PQ1x2np,RFlat")
+    assert "--set k_factor=128" in finding(recall(target).result, "weak-index")
+    assert value(recall(target, "--set", "k_factor=128", "--set", "nprobe=4")) > 0.99

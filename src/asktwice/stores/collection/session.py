@@ -42,6 +42,7 @@ if TYPE_CHECKING:
 _ROWS_WATCHED = 500
 # A change to more than this share of the rows could move the figure by as much.
 _MOST_CHANGE = 0.005
+_LONGER_SHORTLIST = 8
 _FARTHEST = 1024  # times its value, for a knob of which we know no more than the name
 
 
@@ -212,6 +213,15 @@ class CollectionSession(Session):
 
     def how_to_apply(self, settings: Settings) -> str:
         return self._collection.how_to_apply({**self._scope.settings, **settings})
+
+    def how_to_rebuild(self) -> str:
+        """Only one length of shortlist was tried, and a longer one is cheaper than a rebuild."""
+        knob = self.knob()
+        for name, value in knob.companions.items() if knob else ():
+            if value.isdigit():
+                longer = f"--set {name}={_LONGER_SHORTLIST * int(value)}"
+                return f"A longer shortlist was not tried: run again with {longer}. Else: {super().how_to_rebuild()}"
+        return super().how_to_rebuild()
 
     def context(self, census: Census | None) -> Context:
         changed, findings = self._changed(), self._use.findings

@@ -147,7 +147,8 @@ class _Faiss(FileIndex):
         if name is None:
             return None
         current = int(float(settings.get(name, self._saved[name])))
-        companions = {"k_factor": "16"} if "k_factor" in self._saved and name != "k_factor" else {}
+        shortlist = max(16, 4 * float(settings.get("k_factor", self._saved.get("k_factor", 1))))
+        companions = {"k_factor": f"{shortlist:g}"} if "k_factor" in self._saved and name != "k_factor" else {}
         if name == "nprobe":
             return Knob(name, current, 1, self._core.nlist, too_low="too-few-probes", companions=companions)
         return Knob(name, current, 1, _WIDEST, companions=companions)

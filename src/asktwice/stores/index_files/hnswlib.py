@@ -26,6 +26,7 @@ from asktwice.stores.protocol import Index, Path, Scope, Setting, Settings
 _HEADER = struct.Struct("<6QiI3QdQ")
 _DELETED_BYTE = 2  # of a row, whose lowest bit marks it deleted
 _EF_ON_LOAD = 10
+_ROWS_CHECKED = 1000
 _WIDEST = 4096
 
 
@@ -81,6 +82,14 @@ class _Hnswlib(FileIndex):
             self._index.load_index(str(path))
         except RuntimeError:
             raise InputError(f"{path} is cut short or damaged. Give a whole file from save_index.") from None
+        if metric is Metric.COSINE:
+            # The cosine space stores unit vectors. Over any others it would search by inner product.
+            norms = np.linalg.norm(self.stored(np.arange(min(len(self.labels), _ROWS_CHECKED))), axis=1)
+            if not np.allclose(norms[norms > 0], 1, atol=1e-3):
+                raise InputError(
+                    f"{path} was not built in the cosine space, which stores unit vectors. "
+                    "Give the one it was built in: --metric l2 or ip."
+                )
         self.take_vectors_from(base, is_whole=True)
 
     def stored(self, places: Ids) -> NDArray[Any]:
