@@ -95,3 +95,13 @@ def test_a_difference_fails_the_test_and_foreign_collections_are_left_alone(tmp_
     client = QdrantClient(path=str(tmp_path / "db"))
     assert [each.name for each in client.get_collections().collections] == ["mine"]
     client.close()
+
+
+@pytest.mark.parametrize("name", [None, "text"])
+@pytest.mark.parametrize("ids", [None, range(3)])
+def test_upload_collection_gives_both_sides_the_same_points(qdrant_mirror, name, ids):
+    space, vectors = models.VectorParams(size=3, distance=models.Distance.DOT), np.eye(3)
+    qdrant_mirror.create_collection("docs", {name: space} if name else space)
+    payloads = ({"n": n} for n in range(3))
+    qdrant_mirror.upload_collection("docs", {name: vectors} if name else vectors, payloads, ids, batch_size=2)
+    assert qdrant_mirror.query_points("docs", [0.1, 0.9, 0.2], using=name).points[0].payload == {"n": 1}

@@ -96,6 +96,10 @@ class EdgeClient:
     def upload_points(self, collection_name: str, points: Any, **rest: Any) -> None:
         self.upsert(collection_name, list(points), **rest)
 
+    def upload_collection(self, collection_name: str, vectors: Any, ids: Any, payload: Any = None, **rest: Any) -> None:
+        batch = {"ids": list(ids), "vectors": vectors if isinstance(vectors, Mapping) else list(vectors)}
+        self.upsert(collection_name, batch | {"payloads": None if payload is None else list(payload)}, **rest)
+
     def delete(self, collection_name: str, points_selector: Any, **rest: Any) -> Any:
         return self._update(collection_name, rest, calls.update_call("delete_points", _selector(points_selector)))
 

@@ -1,6 +1,7 @@
 """Two Qdrant targets behind the methods of one QdrantClient."""
 
 import inspect
+import uuid
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
@@ -57,6 +58,10 @@ class Mirror:
         arguments: dict[str, Any] = {
             name: list(value) if isinstance(value, Iterator) else value for name, value in given.items()
         }
+        if method == "upload_collection" and arguments.get("ids") is None:  # else each side would make up its own
+            vectors = arguments["vectors"]
+            rows = next(iter(vectors.values()), ()) if isinstance(vectors, Mapping) else vectors
+            arguments["ids"] = [str(uuid.uuid4()) for _ in rows]
         if method in _DESCRIPTIONS:
             described = (client for client in self._clients.values() if not isinstance(client, EdgeClient))
             return getattr(next(described, self._first), method)(**arguments)
