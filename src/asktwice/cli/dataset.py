@@ -1,6 +1,5 @@
 """`asktwice dataset`"""
 
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated
@@ -23,24 +22,12 @@ Catalogs = Annotated[
 ]
 
 
-class _Aside(Progress):
-    """Announcements go to stderr, where they leave the JSON whole."""
-
-    def __init__(self) -> None:
-        self._said: set[str] = set()
-
-    def announce(self, message: str) -> None:
-        if message not in self._said:
-            print(message, file=sys.stderr)
-        self._said.add(message)
-
-
 @contextmanager
 def _progress(as_json: bool) -> Iterator[Progress]:
     from asktwice.cli.progress import show_progress
 
     with show_progress(not as_json) as progress:
-        yield _Aside() if as_json and not sys.stderr.isatty() else progress
+        yield progress
 
 
 @app.command("list")

@@ -22,6 +22,16 @@ class _Plain(Progress):
         self._last = message
 
 
+class _Unattended(Progress):
+    def __init__(self) -> None:
+        self._said: set[str] = set()
+
+    def warn(self, message: str) -> None:
+        if message not in self._said:
+            print(message, file=sys.stderr)
+        self._said.add(message)
+
+
 class _Bar(Progress):
     def __init__(self, display: bars.Progress) -> None:
         self._display = display
@@ -42,7 +52,7 @@ class _Bar(Progress):
 def show_progress(announce_on_stdout: bool = False) -> Iterator[Progress]:
     """Without a terminal, a text report may still open with what is about to be read."""
     if not sys.stderr.isatty():
-        yield _Plain() if announce_on_stdout else Progress()
+        yield _Plain() if announce_on_stdout else _Unattended()
         return
     with bars.Progress(
         bars.TextColumn("{task.description}", markup=False),

@@ -33,7 +33,7 @@ def transfer(facets: Iterable[Facet], progress: Progress, *, dry_run: bool = Fal
     missing = {file: file.missing(chunks) for file, chunks in needed.items()}
     total = sum(file.bytes_in(chunks) for file, chunks in missing.items())
     if total >= LARGE:
-        progress.announce(f"This needs {format_size(total)} that is not in the cache yet.")
+        progress.warn(f"This needs {format_size(total)} that is not in the cache yet.")
     for file, absent in missing.items():
         if absent and not dry_run:
             progress.start(f"Fetching {file_name(file.name)}", file.bytes_in(absent))

@@ -74,7 +74,7 @@ def get_document(url: str, progress: Progress) -> bytes | None:
     except Unreachable:
         if not kept.exists() and not absent.exists():
             raise
-        progress.announce(f"{httpx.URL(url).host} cannot be reached, so its cached files are used.")
+        progress.warn(f"{httpx.URL(url).host} cannot be reached, so its cached files are used.")
         return kept.read_bytes() if kept.exists() else None
     with atomic_write(absent if data is None else kept) as temporary:
         temporary.write_bytes(data or b"")

@@ -157,7 +157,7 @@ class _Tuning:
             remedy = session.how_to_rebuild()
             if session.reduced or not self._request.scope.is_bare:
                 remedy = "Re-rank a wider shortlist by the full vectors, or give the filter its own index."
-            message = f"No setting keeps recall at {self._bar:g}: even {most} does not."
+            message = f"No setting tried keeps recall at {self._bar:g}: even {most} does not."
             findings.insert(0, Finding("no-setting-is-enough", message, remedy))
         if abandoning := [point for point in curve if self._abandons_the_index(point)]:
             message = (

@@ -134,7 +134,9 @@ def _search_effort(trial: Trial, scope: Scope, lab: _Lab, knob: Knob, bar: float
         return
     elif scope.is_bare:
         yield Finding(
-            "weak-index", f"{evidence}, the most, so no search effort rescues it.", trial.session.how_to_rebuild()
+            "weak-index",
+            f"{evidence}, the most" + (" that was tried." if knob.companions else ", so no search effort rescues it."),
+            trial.session.how_to_rebuild(),
         )
     else:
         remedy = "Widen any shortlist together with that setting; give any filter its own index or partition."

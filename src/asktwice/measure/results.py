@@ -18,7 +18,7 @@ from asktwice.scoring.result import Result
 from asktwice.scoring.score import WorstQuery, judge, summarise, worst_positions, worst_queries
 from asktwice.stores.protocol import Index, Path
 
-_UNFILTERED = "This does not cover filtered search, which can be far worse: see --where, --per and --statement."
+_UNFILTERED = "This does not cover filtered search, which can be far worse: see --where and --per."
 _NOT_REAL = (
     "Stored rows are the best case and displaced rows a hard one. Neither is a bound: "
     "for the recall that users get, give real queries with --queries."

@@ -7,6 +7,10 @@ class Progress:
     def announce(self, message: str) -> None:
         """Say something before the work starts, such as how much will be read."""
 
+    def warn(self, message: str) -> None:
+        """Say something that even an unattended run should show, such as a large download."""
+        self.announce(message)
+
     def start(self, task: str, total: float | None = None) -> None:
         """Begin the next step, ending the last."""
 

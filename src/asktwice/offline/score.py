@@ -66,6 +66,7 @@ def score_files(
     details: dict[str, object] = {
         "truth": redact(truth_path),
         "metric": metric,
+        "at_least": at_least,
         "tie_aware": False,
         "ties_from": None,
     }
