@@ -14,13 +14,17 @@ from playwright.sync_api import sync_playwright
 from asktwice.bench import load
 from asktwice.stores.postgres import bench as postgres_bench
 from command import asktwice, codes, finding
-from parquet_set import ASKED, BASE, QUERIES, ROWS, bench, write_set
+from parquet_set import ASKED, BASE, QUERIES, ROWS, bench, embeddings, write_set
 
 WIDE = ("--set", "hnsw.ef_search=1000")
 
 
 def tables(db):
     return [name for (name,) in db.run("SELECT tablename FROM pg_tables WHERE schemaname = 'public'")]
+
+
+def row_lengths(vectors):
+    return np.linalg.norm(vectors, axis=1, keepdims=True)
 
 
 def judged(result):
@@ -103,6 +107,29 @@ def test_postgres_means_by_a_filter_what_the_truth_does(db, tmp_path):
         "shelf != 3.0",
     ]
     assert judged(bench(write_set(tmp_path / "odd", filters * 10), db.target, "--build", "index=none").result) == 1
+
+
+def test_a_nan_in_a_column_is_null_to_the_truth_and_to_every_engine(db, tmp_path):
+    spec = write_set(tmp_path / "gaps", ["price > 100", "price IS NULL"] * 30)
+    for file in spec.glob("base-*"):
+        table = pq.read_table(file)
+        prices = np.where(np.arange(len(table)) % 3, table["price"], np.nan)
+        pq.write_table(table.drop_columns("price").append_column("price", pa.array(prices)), file)
+    outcome = bench(spec, db.target, "qdrant-edge:", "--build", "index=none")
+    assert [result["recall"]["value"] for result in outcome.results] == [1, 1]
+
+
+def test_a_comparand_too_large_for_its_column_is_refused_before_the_load(db, tmp_path):
+    outcome = bench(write_set(tmp_path / "huge", [f"shelf < {2**63}"] * QUERIES), db.target)
+    assert ("64-bit" in finding(outcome.json, "unsupported"), tables(db)) == (True, [])
+
+
+@pytest.mark.parametrize(("length", "code"), [(1, 0), (3, 2)])
+def test_the_distance_is_guessed_only_if_the_base_has_unit_length_too(tmp_path, length, code):
+    for name, vectors in (("base", length * BASE / row_lengths(BASE)), ("queries", ASKED / row_lengths(ASKED))):
+        pq.write_table(pa.table({"embedding": embeddings(vectors)}), tmp_path / f"{name}.parquet")
+    outcome = asktwice("bench", tmp_path, "faiss:", "--dry-run")
+    assert (outcome.code, "--metric" in outcome.err) == (code, code == 2)
 
 
 def test_a_dry_run_prints_the_schema_and_statements_and_creates_nothing(db, spec):
@@ -239,6 +266,14 @@ def test_a_wrong_published_truth_is_refused(spec, db):
         (("-k", 21), "deeper than the truth"),
         (("--build", "mm=3"), "no target has mm"),
         (("--build", "m=lots"), "whole number"),
+        (("--build", "m=auto"), "whole number"),
+        (("--build", "m=1"), "from 2 to 100"),
+        (("--build", "index=ivfflat", "--build", "lists=0"), "from 1 to 32,768"),
+        (("--build", "index=ivfflat", "--sweep", "hnsw.ef_search=10,100"), "would do nothing"),
+        (("faiss:", "--set", "nprobe=4"), "the index is HNSW16"),
+        (("faiss:", "--build", "faiss:index=IVF4096,Flat"), "cannot train 4,096 lists"),
+        (("lancedb:", "--set", "ef=40"), "the index is IVF_PQ"),
+        (("milvus-lite:", "--set", "nprobe=4"), "the index is HNSW"),
         (("--build", "index=tree"), "hnsw, ivfflat"),
         (("--set", "hnsw.ef_serch=3"), "hnsw.ef_search"),
         (("--sweep", "hnsw.ef_search=10,0"), "valid range"),

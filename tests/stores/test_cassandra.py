@@ -92,3 +92,23 @@ def test_a_workload_is_loaded_and_each_shape_is_prepared_once(node, cql, tmp_pat
     refused = bench(write_set(tmp_path / "or", ["shelf = 1 OR shelf = 2", "shelf IN (1, 2)"] * 30), node).json
     assert "no OR" in finding(refused, "unsupported")
     assert "no IN" in finding(refused, "unsupported")
+
+
+def test_what_a_node_would_refuse_or_ignore_is_said_before_the_load(node, tmp_path):
+    filters = ["shelf > 1 AND shelf >= 3", "shelf = 4 AND shelf < 9", "shelf > 1 AND shelf < 9"] * 20
+    said = finding(bench(write_set(tmp_path / "twice", filters), node).json, "unsupported")
+    assert [shape in said for shape in ("> ? AND shelf >=", "= ? AND shelf <", "> ? AND shelf <")] == [
+        True,
+        True,
+        False,
+    ]
+    spec = write_set(tmp_path / "shop")
+    assert "below k" in bench(spec, node, "--sweep", "limit=5,50").err
+    assert "from 1 to 512" in bench(spec, node, "--build", "maximum_node_connections=513").err
+
+
+def test_an_index_that_the_node_refuses_leaves_no_table_to_load_into(node, cql, tmp_path, monkeypatch):
+    monkeypatch.setattr("asktwice.stores.cassandra.bench._Cassandra.check_build", lambda *_: None)
+    result = bench(write_set(tmp_path / "shop"), f"{node}/refused", "--build", "maximum_node_connections=513").result
+    assert "512" in finding(result, "store-error")
+    assert not cql.execute("SELECT table_name FROM system_schema.tables WHERE keyspace_name = 'refused'").one()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from asktwice import filters
-from asktwice.bench.workload import Masks, Slice, Workload
+from asktwice.bench.workload import Masks, Slice, Workload, cell
 from asktwice.exact import Oracle
 from asktwice.files import expand, read_queries
 from asktwice.files.chunk import Role
@@ -46,7 +46,8 @@ def from_files(spec: str, k: int | None, metric: Metric | None, progress: Progre
         _filter(text, row, query_file) for row, text in enumerate(table.columns.get("filter", [None] * len(table)))
     ]
     stored = read_truth(read_neighbours(str(truth_file))) if truth_file else None
-    metric = _metric(metric, stored, queries)
+    stated = _stated_metric(metric, stored)
+    metric = stated or _guessed_metric(queries)
     columns = _columns(base)
 
     def slices() -> Iterator[Slice]:
@@ -55,7 +56,7 @@ def from_files(spec: str, k: int | None, metric: Metric | None, progress: Progre
             name = name if chunk.first else vector_column(chunk, Role.BASE, None)
             vectors = vectors_of(chunk, name or "", queries.shape[1])
             cells = {column: as_list(chunk.columns.get(column, [None] * chunk.rows)) for column in columns}
-            payloads = [{column: cells[column][row] for column in columns} for row in range(chunk.rows)]
+            payloads = [{column: cell(cells[column][row]) for column in columns} for row in range(chunk.rows)]
             yield Slice(np.arange(first, first + chunk.rows), vectors.astype(np.float32), payloads)
             first += chunk.rows
 
@@ -64,6 +65,8 @@ def from_files(spec: str, k: int | None, metric: Metric | None, progress: Progre
     masks, rows, digest = Masks(asked), 0, hashlib.sha256()
     for part in slices():
         rows += len(part.ids)
+        if not stated:
+            _guessed_metric(part.vectors)
         digest.update(part.vectors.tobytes() + repr(part.payloads).encode())
         if oracle:
             oracle.add(Block(part.ids, part.vectors), masks.over(part)[masks.of_query] if any(asked) else None)
@@ -94,12 +97,15 @@ def _filter(text: Any, row: int, file: Path) -> filters.Filter | None:
         raise InputError(f"{file}, row {row}: {error}") from None
 
 
-def _metric(given: Metric | None, stored: StoredTruth | None, queries: Any) -> Metric:
+def _stated_metric(given: Metric | None, stored: StoredTruth | None) -> Metric | None:
     if stored and stored.metric and given not in (None, stored.metric):
         raise InputError(f"--metric: the truth was made under {stored.metric}. Leave it out.")
-    if metric := given or (stored.metric if stored else None):
-        return metric
-    if np.allclose(np.linalg.norm(queries, axis=1), 1, atol=_UNIT_LENGTH):
+    return given or (stored.metric if stored else None)
+
+
+def _guessed_metric(vectors: Any) -> Metric:
+    """Only at unit length do the distances agree on the order."""
+    if np.allclose(np.linalg.norm(vectors, axis=1), 1, atol=_UNIT_LENGTH):
         return Metric.COSINE
     raise InputError("The set does not say which distance it uses. Give it with --metric l2, cosine or ip.")
 

@@ -69,6 +69,12 @@ def make_plan(workload: Workload, target: BenchTarget, build: Settings, sweep: S
     for settings in own_sweep:
         target.check_settings(settings)
     layout = _layout(workload, build)
+    for name, value in (pair for settings in own_sweep for pair in settings.items()):
+        if why := target.why_idle(layout, workload.k, name, value):
+            raise InputError(
+                f"--set: {name}={value} would do nothing on {target.name}, since {why}. "
+                "Leave it out, or write ENGINE:NAME if it is for another target."
+            )
     questions = []
     problems: dict[Shape, str] = {}
     statements: dict[Shape, str] = {}

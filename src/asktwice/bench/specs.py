@@ -7,7 +7,7 @@ import numpy as np
 
 from asktwice import datasets
 from asktwice.bench.from_files import from_files, is_file_workload
-from asktwice.bench.workload import Slice, Workload
+from asktwice.bench.workload import Slice, Workload, cell
 from asktwice.datasets import ceiling, declarations
 from asktwice.datasets.mnode import comparable
 from asktwice.model.errors import InputError, Refusal
@@ -69,7 +69,7 @@ def _from_profile(profile: datasets.Profile, k: int | None, metric: Metric | Non
 
     def slices() -> Iterator[Slice]:
         for rows in profile.blocks():
-            payloads = [{name: payload.get(name) for name in columns} for payload in rows.payloads]
+            payloads = [{name: cell(payload.get(name)) for name in columns} for payload in rows.payloads]
             yield Slice(rows.ids, rows.vectors.astype(np.float32), payloads)
 
     return Workload(

@@ -1,5 +1,6 @@
 """A dataset as a benchmark sees it, whatever its format."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -21,6 +22,11 @@ class Slice:
     ids: Ids
     vectors: NDArray[Any]
     payloads: Sequence[dict[str, Any]]
+
+
+def cell(value: Any) -> Any:
+    """NaN is how a data frame spells a missing number, and engines disagree on how it compares."""
+    return None if isinstance(value, float) and math.isnan(value) else value
 
 
 class Masks:

@@ -60,6 +60,7 @@ class BenchTarget(ABC):
     embedded: bool
     metrics: Sequence[Metric] = (Metric.L2, Metric.COSINE, Metric.IP)
     build_defaults: Settings  # every name that --build takes
+    build_ranges: Mapping[str, tuple[int, int]] = {}  # lowest and highest, where the engine has limits
     setting_names: Sequence[str]
     rows_a_batch = 1000
     most_writers = 64
@@ -68,13 +69,22 @@ class BenchTarget(ABC):
     def check_build(self, build: Settings) -> None:
         """Every parameter but the index's kind is a whole number, unless the engine knows better."""
         for name, value in build.items():
-            if name != "index" and value != "auto" and not (value.isascii() and value.isdigit()):
+            if name == "index" or value == self.build_defaults[name]:
+                continue
+            if not (value.isascii() and value.isdigit()):
                 raise InputError(f"--build: {name} cannot be {value!r}. Give a whole number.")
+            low, high = self.build_ranges.get(name, (0, int(value)))
+            if not low <= int(value) <= high:
+                raise InputError(f"--build: {name} cannot be {value}. Give a number from {low} to {high:,}.")
 
     def check_settings(self, settings: Settings) -> None:
         for name, value in settings.items():
             if not (value.isascii() and value.isdigit() and int(value) > 0):
                 raise InputError(f"--set: {name} cannot be {value!r}. Give a whole number, from 1.")
+
+    def why_idle(self, layout: Layout, k: int, name: str, value: str) -> str | None:
+        """Why a search setting would have no effect on this build, if it would have none."""
+        return None
 
     @abstractmethod
     def schema(self, layout: Layout) -> list[str]:

@@ -64,7 +64,9 @@ def _typed(value: tree.Scalar, kind: str) -> tree.Scalar:
     if kind == "float" and type(value) is int:
         return float(value)
     if kind == "integer" and isinstance(value, float) and value.is_integer():
-        return int(value)
+        value = int(value)
+    if kind == "integer" and type(value) is int and not -(2**63) <= value < 2**63:
+        raise Unsupported(f"{value} does not fit a column of 64-bit integers")
     if type(value) is not {"integer": int, "float": float, "text": str, "bool": bool}[kind]:
         raise Unsupported(f"{value!r} is compared with a column of type {kind}")
     return value

@@ -48,6 +48,7 @@ class _Cassandra(BenchTarget):
         self._session, self._keyspace, self.name = session, node.keyspace or _OWN_KEYSPACE, str(node)
         self.version = f"Cassandra {version_of(session)}"
         self.build_defaults = {"maximum_node_connections": "16", "construction_beam_width": "100"}
+        self.build_ranges = {"maximum_node_connections": (1, 512), "construction_beam_width": (1, 3200)}
         self._prepared: dict[tuple[str, str, int], Any] = {}
         self._preparing = threading.Lock()
 
@@ -58,6 +59,9 @@ class _Cassandra(BenchTarget):
         super().check_settings(settings)
         if int(settings.get("limit", 1)) > MOST_RESULTS:
             raise InputError(f"--set: an ANN query's limit is at most {MOST_RESULTS:,}. Lower it.")
+
+    def why_idle(self, layout: Layout, k: int, name: str, value: str) -> str | None:
+        return f"it is below k, which is {k}" if int(value) < k else None
 
     def schema(self, layout: Layout) -> list[str]:
         table = self._table(layout)
@@ -85,8 +89,15 @@ class _Cassandra(BenchTarget):
         return found and str(found[0])
 
     def create(self, layout: Layout) -> None:
-        for statement in self.schema(layout):
-            self._session.execute(statement)
+        keyspace, table, *indexes = self.schema(layout)
+        self._session.execute(keyspace)
+        self._session.execute(table)
+        try:
+            for statement in indexes:
+                self._session.execute(statement)
+        except require("cassandra", "cassandra").InvalidRequest:
+            self.drop(layout)  # or the next run would load every row before it met the same refusal
+            raise
 
     def arrived(self, layout: Layout) -> Iterable[Sequence[int]]:
         result = self._session.execute(f"SELECT {ID} FROM {self._table(layout)}")
@@ -120,7 +131,8 @@ class _Cassandra(BenchTarget):
         return [row for row in self._session.execute(_INDEX_STATES, (self._keyspace,)) if row[3] == layout.name]
 
     def index(self, layout: Layout) -> None:
-        self.create(layout)  # in case an earlier run was stopped between two of its statements
+        for statement in self.schema(layout):  # in case an earlier run was stopped between two of them
+            self._session.execute(statement)
         while any(building for _, _, building, _ in self._states(layout)):
             time.sleep(_POLL_SECONDS)
 

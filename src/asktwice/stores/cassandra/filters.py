@@ -13,7 +13,10 @@ def translate(filter: Filter, spell: Callable[[Any], str] = literal, with_ann: b
     """`spell` writes a value: as a literal, or as a marker. Beside ANN OF, only what an index serves is allowed."""
     match filter:
         case tree.And(parts) if parts:
-            return " AND ".join(translate(part, spell, with_ann) for part in parts)
+            text = " AND ".join(translate(part, spell, with_ann) for part in parts)
+            if with_ann:
+                _require_one_range_a_column(filter)
+            return text
         case tree.And() | tree.Or() | tree.Not():
             raise Unsupported("CQL has no OR, NOT, TRUE or FALSE")
         case tree.Compare((name,), sign, value) if sign != "!=":
@@ -29,3 +32,14 @@ def translate(filter: Filter, spell: Callable[[Any], str] = literal, with_ann: b
     if isinstance(filter, tree.In):
         raise Unsupported("Cassandra 5.0 takes no IN beside ANN OF")
     raise Unsupported("CQL has no !=, NOT IN, text match or test for null")
+
+
+def _require_one_range_a_column(filter: Filter) -> None:
+    bounds = [
+        (test.key, side)
+        for test in tree.conditions(filter)
+        if isinstance(test, tree.Compare)
+        for side in ("<>" if test.operator == "=" else test.operator[0])
+    ]
+    if len(set(bounds)) < len(bounds):
+        raise Unsupported("CQL takes for each column one equality, or one bound on each side")

@@ -1,5 +1,6 @@
 """FAISS and hnswlib as a benchmark's targets. Rows gather in a file, and the index is built from it in one go."""
 
+import re
 import shutil
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
@@ -24,6 +25,8 @@ from asktwice.stores.index_files.hnswlib import HnswlibStore
 from asktwice.stores.protocol import Scope, Settings
 
 _MOST_TRAINING_ROWS = 200_000
+# What an index_factory string must hold for each setting to exist.
+_FAISS_OWNERS = {"nprobe": "IVF|IMI", "efSearch": "HNSW", "k_factor": r"RFlat|Refine|PQ\d+\+", "search_L": "NSG"}
 
 
 @contextmanager
@@ -95,7 +98,7 @@ class _File(CollectionBench):
 class _Faiss(_File):
     store = FaissStore
     build_defaults: Settings = {"index": "HNSW16"}  # noqa: RUF012
-    setting_names = ("nprobe", "efSearch", "k_factor", "search_L")
+    setting_names = tuple(_FAISS_OWNERS)
 
     def check_build(self, build: Settings) -> None:
         """The string is checked by `schema`, which knows the dimensions."""
@@ -110,8 +113,15 @@ class _Faiss(_File):
             raise InputError(f"--build: {cause}. Give an index_factory string, such as index=IVF256,Flat.") from None
 
     def schema(self, layout: Layout) -> list[str]:
-        self._empty(layout)
+        index = self._empty(layout)
+        inverted = self._library.try_extract_index_ivf(index)
+        if inverted is not None and inverted.nlist > layout.rows:
+            raise InputError(f"--build: {layout.rows:,} rows cannot train {inverted.nlist:,} lists. Ask for fewer.")
         return super().schema(layout)
+
+    def why_idle(self, layout: Layout, k: int, name: str, value: str) -> str | None:
+        recipe = layout.build["index"]
+        return None if re.search(_FAISS_OWNERS[name], recipe) else f"the index is {recipe}"
 
     def save(self, layout: Layout, vectors: Any, path: Path) -> None:
         index = self._empty(layout)

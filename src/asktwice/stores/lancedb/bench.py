@@ -51,6 +51,10 @@ class _Lance(CollectionBench):
         super().check_build(build)
         self._config(build, Metric.L2)
 
+    def why_idle(self, layout: Layout, k: int, name: str, value: str) -> str | None:
+        kind = layout.build["index"]
+        return f"the index is {kind}" if name == "ef" and "HNSW" not in kind else None
+
     def _schema(self, layout: Layout) -> Any:
         columns = [(name, _TYPES[kind]) for name, kind in layout.columns.items()]
         vector = pa.list_(pa.float32(), layout.dimensions)

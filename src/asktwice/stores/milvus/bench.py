@@ -47,6 +47,10 @@ class _Milvus(CollectionBench):
         one_of("index", build["index"], _PARAMETERS)
         super().check_build(build)
 
+    def why_idle(self, layout: Layout, k: int, name: str, value: str) -> str | None:
+        kind = layout.build["index"]
+        return None if kind.startswith("HNSW" if name == "ef" else "IVF") else f"the index is {kind}"
+
     def _vector_index(self, layout: Layout) -> dict[str, Any]:
         kind = layout.build["index"]
         parameters = {name: int(layout.build[name]) for name in _PARAMETERS[kind]}

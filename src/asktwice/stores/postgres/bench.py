@@ -54,6 +54,7 @@ class _Postgres(BenchTarget):
         self.version = "Postgres {1}, pgvector {0}".format(*found[0])
         self.build_defaults = {"index": "hnsw", "m": "16", "ef_construction": "64", "lists": "auto"}
         self.build_defaults |= {"maintenance_work_mem": "1GB"}
+        self.build_ranges = {"m": (2, 100), "ef_construction": (4, 1000), "lists": (1, 32_768)}
         self.setting_names = [
             name for (name,) in self._rows("SELECT name FROM pg_settings WHERE context IN ('user', 'superuser')")
         ]
@@ -67,7 +68,7 @@ class _Postgres(BenchTarget):
     def check_build(self, build: Settings) -> None:
         one_of("index", build["index"], _OPTIONS)
         super().check_build({name: value for name, value in build.items() if name != "maintenance_work_mem"})
-        if int(build["ef_construction"].replace("auto", "0")) < 2 * int(build["m"].replace("auto", "1")):
+        if int(build["ef_construction"]) < 2 * int(build["m"]):
             raise InputError("--build: pgvector wants ef_construction to be at least twice m. Raise it.")
         with blame("--build", "Give a size, such as 2GB."), self._connection.transaction(force_rollback=True):
             self._rows("SELECT set_config('maintenance_work_mem', $1, true)", build["maintenance_work_mem"])
@@ -79,6 +80,10 @@ class _Postgres(BenchTarget):
             self._rows("SELECT pg_indexam_has_property(oid, 'can_order') FROM pg_am WHERE amname = 'ivfflat'")
             for name, value in settings.items():
                 self._rows("SELECT set_config($1, $2, true)", name, value)
+
+    def why_idle(self, layout: Layout, k: int, name: str, value: str) -> str | None:
+        owner, method = name.partition(".")[0], layout.build["index"]
+        return f"the index is {method}" if owner in _OPTIONS and method not in (owner, "none") else None
 
     def _table(self, layout: Layout) -> list[str]:
         if layout.dimensions > _MOST_DIMENSIONS and layout.build["index"] != "none":
