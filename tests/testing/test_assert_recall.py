@@ -34,8 +34,8 @@ def test_an_exact_search_scores_one_whatever_it_does_with_ties(metric, scipy):
 
 
 def test_bits_and_sparse_rows_are_scored():
-    bits = base > 0
-    assert_recall(lambda query, k: ranking(query, bits, "hamming")[:k], bits, queries > 0, metric="hamming")
+    bits, asked = (vectors > 0 for vectors in hard_data(500, 16, 120, traits=()))
+    assert_recall(lambda query, k: ranking(query, bits, "hamming")[:k], bits, asked, metric="hamming")
     assert assert_recall(exact, csr_array(base), queries).value == 1
 
 
@@ -133,3 +133,21 @@ def test_a_search_that_leaves_out_the_querys_own_row_is_neither_blamed_nor_given
     assert assert_recall(lambda query, k: ranking(query, plain)[1 : k + 1], plain, plain[:100], k=5).value == 1
     message = failure(lambda query, k: ranking(query, plain)[[400, 1, 2, 3, 4]], plain, plain[:100], k=5)
     assert "recall@5 is 0.750" in message
+
+
+@pytest.mark.parametrize("layout", [np.asarray, csr_array])
+def test_a_repeated_query_counts_once(layout):
+    message = failure(lambda query, k: exact(queries[0], k), base, layout(queries[[0] * 100]))
+    assert "cannot tell" in message
+    assert "99 of the 100 queries repeat an earlier one" in message
+
+
+def test_repeats_move_neither_the_interval_nor_the_numbers_of_the_queries():
+    padded = np.vstack([queries[[0] * 50], queries[1:]])
+    assert assert_recall(exact, base, padded) == assert_recall(exact, base, queries)
+    assert "query 50: recall 0.00" in failure(lambda query, k: [], base, padded)
+
+
+def test_a_base_in_which_every_row_is_a_neighbour_is_refused():
+    with pytest.raises(InputError, match="every row is a true neighbour"):
+        assert_recall(lambda query, k: range(k), base[:10], queries)

@@ -108,6 +108,11 @@ class NullsPassBoth(Scan):
         return super().passes(where) | (colour == 0)
 
 
+class NothingIsOne(Scan):
+    def passes(self, where):
+        return np.full(len(self.rows), where != "is 1")
+
+
 def invariant(under, base=base, queries=queries):
     return partial(testing.assert_invariant, base=base, queries=queries, under=under)
 
@@ -175,3 +180,14 @@ def test_only_changes_that_the_metric_allows_are_made():
     testing.assert_invariant(Normalises, base, queries, metric="cosine", exact=True)
     with pytest.raises(InputError, match="Use one of: order, sorting, scale, rotation"):
         testing.assert_invariant(Normalises, base, queries, metric="cosine", under="translation")
+
+
+def test_a_relation_that_could_not_have_failed_is_no_pass():
+    with pytest.raises(InputError, match="1 different queries"):
+        testing.assert_repeatable(Scan, base, queries[[0] * 100])
+    with pytest.raises(InputError, match="Only 1 of the last 60 rows differ"):
+        testing.assert_insert_then_find(Scan, base[[0] * 120])
+    with pytest.raises(InputError, match="no list is longer than 10"):
+        testing.assert_prefix(Scan, base[:10], queries, exact=True)
+    with pytest.raises(AssertionError, match="no row passed the filter"):
+        splits(NothingIsOne, exact=True)

@@ -123,3 +123,14 @@ def test_a_hang_is_a_failure():
 def test_a_missing_method_is_named():
     with pytest.raises(InputError, match=r"index\.save\(path\)"):
         assert_crash_safe(Log, base)
+
+
+def test_a_load_that_hands_back_the_saved_index_is_refused():
+    index = Snapshot(base)
+    with pytest.raises(InputError, match="the index that was saved"):
+        assert_round_trip(index, lambda path: index, queries)
+
+
+def test_an_unknown_start_method_is_bad_input():
+    with pytest.raises(InputError, match="start_method is 'thread'"):
+        assert_crash_safe(Log, base, start_method="thread")

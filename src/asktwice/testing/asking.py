@@ -4,10 +4,11 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
+from scipy.sparse import csr_array, issparse
 
 from asktwice.exact.layout import as_matrix
 from asktwice.model.errors import InputError
-from asktwice.model.vectors import NO_ROW, Vectors
+from asktwice.model.vectors import NO_ROW, Ids, Vectors
 
 Search: TypeAlias = Callable[..., Any]
 Answers: TypeAlias = list[list[int]]
@@ -31,6 +32,22 @@ def matrix(given: Any, name: str) -> Vectors:
     return vectors
 
 
+def first_copies(vectors: Vectors) -> Ids:
+    """The row numbers, in order, of the rows that repeat no earlier one."""
+    if issparse(vectors):
+        rows = csr_array(vectors, copy=True)
+        rows.sum_duplicates()
+        rows.eliminate_zeros()
+        spans = map(slice, rows.indptr[:-1], rows.indptr[1:])
+        contents = [rows.indices[span].tobytes() + rows.data[span].tobytes() for span in spans]
+    else:
+        contents = [(row + 0).tobytes() for row in vectors]  # adding 0 turns -0.0 into 0.0
+    first: dict[bytes, int] = {}
+    for number, content in enumerate(contents):
+        first.setdefault(content, number)
+    return np.array(list(first.values()), np.int64)
+
+
 def method(index: Any, name: str, signature: str) -> Callable[..., Any]:
     found: Callable[..., Any] | None = getattr(index, name, None)
     if not callable(found):
@@ -43,8 +60,13 @@ def search_of(index: Any) -> Search:
     return index if callable(index) and not hasattr(index, "search") else method(index, "search", "query, k")
 
 
-def ask(index: Any, queries: Vectors, k: int, batched: bool | None = None, *extra: Any) -> Answers:
-    """Each query's ids. Left to us, a search is batched if it rejects one vector and accepts the matrix."""
+def ask(
+    index: Any, queries: Vectors, k: int, batched: bool | None = None, *extra: Any, numbers: Ids | None = None
+) -> Answers:
+    """Each query's ids. Left to us, a search is batched if it rejects one vector and accepts the matrix.
+
+    `numbers` are what the user calls these queries, if they are a selection.
+    """
     __tracebackhide__ = True
     search, count = search_of(index), queries.shape[0]
 
@@ -66,7 +88,7 @@ def ask(index: Any, queries: Vectors, k: int, batched: bool | None = None, *extr
                     return together()
                 except Exception:
                     error.add_note("If the search takes a matrix of queries, pass batched=True.")
-            error.add_note(f"asktwice was asking query {number} for {k} rows.")
+            error.add_note(f"asktwice was asking query {number if numbers is None else numbers[number]} for {k} rows.")
             raise error from error.__cause__
     return answers
 

@@ -46,6 +46,8 @@ def assert_crash_safe(
         raise InputError(f"The crash check needs more than {BATCHES} dense rows. A few hundred suit it.")
     if acknowledged not in ("save", "insert"):
         raise InputError(f"acknowledged is {acknowledged!r}. Say which call makes a row durable: 'save' or 'insert'.")
+    if start_method not in ("fork", "spawn", "forkserver"):
+        raise InputError(f"start_method is {start_method!r}. Give 'fork', or 'spawn' for an engine that keeps threads.")
     if not hasattr(signal, "setitimer"):
         raise InputError("The crash check needs POSIX signals. Run it on Linux or macOS.")
     trials = _Trials(Workload(open_index, base, acknowledged), multiprocessing.get_context(start_method), timeout)

@@ -17,7 +17,7 @@ from asktwice.model.verdict import Verdict
 from asktwice.scoring.drift import FALSE_ALARMS, Limits, compare_paired
 from asktwice.scoring.hits import pad_ids
 from asktwice.scoring.ties import tie_tolerance
-from asktwice.testing.asking import Answers, ask, matrix, whole_number
+from asktwice.testing.asking import Answers, ask, first_copies, matrix, whole_number
 from asktwice.testing.reference import measured
 
 Build: TypeAlias = Callable[..., Any]
@@ -61,9 +61,9 @@ class Experiment:
             )
         if not (np.isfinite(self.base).all() and np.isfinite(self.queries).all()):
             raise InputError("The base or the queries hold NaN or inf, which has no distance. Fix or drop those rows.")
-        if not exact and len(self.queries) < FEWEST_QUERIES:
+        if not exact and (different := len(first_copies(self.queries))) < FEWEST_QUERIES:
             raise InputError(
-                f"{len(self.queries)} queries cannot tell a fault from noise. Give {FEWEST_QUERIES} or more, "
+                f"{different} different queries cannot tell a fault from noise. Give {FEWEST_QUERIES} or more, "
                 "or pass exact=True if the index is exact."
             )
         self.random = np.random.default_rng(seed)

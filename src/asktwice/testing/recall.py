@@ -11,13 +11,13 @@ from scipy.sparse import csr_array
 from asktwice.exact import row_norms
 from asktwice.model.errors import InputError
 from asktwice.model.metric import Metric
-from asktwice.model.vectors import Floats, Ranked, Vectors
+from asktwice.model.vectors import Floats, Ids, Ranked, Vectors
 from asktwice.model.verdict import Finding, Verdict
 from asktwice.scoring.hits import Hits, count_hits, float32_tolerance, pad_ids
 from asktwice.scoring.interval import Interval
 from asktwice.scoring.score import judge, summarise, worst_queries
 from asktwice.testing import ledger
-from asktwice.testing.asking import Answers, Search, ask, matrix, whole_number
+from asktwice.testing.asking import Answers, Search, ask, first_copies, matrix, whole_number
 from asktwice.testing.reference import measured, true_neighbours
 
 _MISSES_SHOWN = 4
@@ -46,10 +46,18 @@ def assert_recall(
             f"at_least is {at_least!r}. Give a share above 0 and below 1: no sample shows that recall is exactly 1."
         )
     base, queries, metric = matrix(base, "base"), matrix(queries, "queries"), Metric.parse(metric)
+    if base.shape[0] <= k:
+        raise InputError(
+            f"The base has {base.shape[0]:,} rows and k is {k}, so every row is a true neighbour and recall would "
+            "say nothing. Give more rows, or a smaller k."
+        )
+    # Asking a query again is no new evidence, and would narrow the interval as if it were.
+    numbers = first_copies(queries)
+    repeats, queries = queries.shape[0] - len(numbers), queries[numbers]
     book = ledger.current or ledger.Ledger()
     true_ids, cached = true_neighbours(base, queries, k, metric, book.cache())
     truth = measured(base, queries, true_ids, metric)
-    answers = ask(search, queries, k, batched)
+    answers = ask(search, queries, k, batched, numbers=numbers)
     returned = measured(base, queries, pad_ids(answers, k), metric)
     norms = np.ones(len(answers)) if metric.on_bits else row_norms(queries)
     tolerance = float32_tolerance(truth, metric, base.shape[1], norms)
@@ -86,6 +94,9 @@ def assert_recall(
     if verdict is Verdict.OK:
         return recall
 
+    if repeats:
+        message = f"{repeats:,} of the {repeats + len(numbers):,} queries repeat an earlier one, and are not counted."
+        findings.append(Finding("repeated-queries", message))
     if stored.any():
         findings = [finding for finding in findings if finding.code != "low-ceiling"]
         message = f"{stored.sum():,} queries are rows of the base, and a row finding itself is not counted."
@@ -97,7 +108,7 @@ def assert_recall(
         *([f"{bar:g} is this test's approved threshold. {ledger.HOW_TO_LOWER}"] if bar > at_least else []),
         "",
         *_local_properties(answers, counted, returned, tolerance),
-        *_worst(hits, truth),
+        *_worst(hits, truth, numbers),
     ]
     raise AssertionError("\n".join(lines))
 
@@ -130,9 +141,11 @@ def _local_properties(answers: Answers, hits: Hits, returned: Ranked, tolerance:
     return [f"{title}: {', '.join(names)}." for title, names in kinds if names]
 
 
-def _worst(hits: Hits, truth: Ranked) -> list[str]:
+def _worst(hits: Hits, truth: Ranked, numbers: Ids) -> list[str]:
     lines = []
-    for worst in worst_queries(hits, str, lambda *place: (str(truth.ids[place]), float(truth.distances[place]))):
+    for worst in worst_queries(
+        hits, lambda query: str(numbers[query]), lambda *place: (str(truth.ids[place]), float(truth.distances[place]))
+    ):
         shown = [f"{miss.row} (#{miss.rank}, {miss.distance:.3g})" for miss in worst.missed[:_MISSES_SHOWN]]
         more = f" and {len(worst.missed) - len(shown)} more" if len(worst.missed) > len(shown) else ""
         lines.append(f"  query {worst.query}: recall {worst.recall:.2f}, missed {', '.join(shown)}{more}")

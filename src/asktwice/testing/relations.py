@@ -9,7 +9,7 @@ import numpy as np
 
 from asktwice.model.errors import InputError
 from asktwice.model.vectors import Floats
-from asktwice.testing.asking import ask, method
+from asktwice.testing.asking import ask, first_copies, method
 from asktwice.testing.noise import FEWEST_QUERIES, Build, Experiment, Run, distinct, pairwise
 
 _LONGER = 2
@@ -51,10 +51,12 @@ def assert_prefix(
     """Fail unless the top k is the start of the top 2k."""
     __tracebackhide__ = True
     trial = Experiment(build, base, queries, k, metric, exact, batched, seed)
+    if len(trial.base) <= k:
+        raise InputError(f"The base has {len(trial.base):,} rows, so no list is longer than {k}. Give more rows.")
     index = trial.build(trial.base)
     short, long = trial.ask(index), trial.ask(index, k=_LONGER * k)
     claim = f"The top {k} is the start of the top {_LONGER * k}"
-    if max(map(len, long.ids)) <= k < len(trial.base):
+    if max(map(len, long.ids)) <= k:
         raise AssertionError(f"{claim}: nothing was checked, because the search never returned more than {k} rows.")
     trial.hold_equal(claim, short, long.first(k), trial.rebuilds())
 
@@ -76,6 +78,8 @@ def assert_insert_then_find(
     if count < (1 if exact else FEWEST_QUERIES):
         raise InputError(f"{len(everything)} rows are too few to tell. Give {2 * FEWEST_QUERIES} or more.")
     rows = np.arange(len(everything) - count, len(everything))
+    if not exact and (different := len(first_copies(everything[rows]))) < FEWEST_QUERIES:
+        raise InputError(f"Only {different} of the last {count} rows differ, too few to tell. Give more rows.")
     trial = Experiment(build, everything, everything[rows], k, metric, exact, batched, seed)
     index = trial.build(everything[: rows[0]])
     insert, at_once = method(index, "insert", "id, vector"), []
@@ -158,6 +162,11 @@ def assert_filter_splits(
     merged = trial.measure([ours + theirs for ours, theirs in zip(sides[0].ids, sides[1].ids, strict=True)])
     claim = "Every row passes a filter or its negation"
     trial.hold(claim, _kept(whole, merged, k), pairwise(trial.rebuilds()), whole, merged)
+    if not (inside and outside):
+        raise AssertionError(
+            f"{claim}: nothing was checked, because no row passed the {'negation' if inside else 'filter'}. "
+            "Use a filter that some rows pass and some fail."
+        )
 
 
 def _kept(wanted: Run, got: Run, k: int) -> Floats:

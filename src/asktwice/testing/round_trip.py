@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from asktwice.model.errors import InputError
 from asktwice.testing.asking import ask, matrix, method, whole_number
 
 _NAME = "index"
@@ -33,6 +34,9 @@ def assert_round_trip(
             raise AssertionError("save(path) wrote nothing at that path or beside it.")
         # Under another name, so that an engine that keeps open files by path has to read the bytes.
         loaded = load(str(copytree(first, copy) / _NAME))
+        if loaded is index or loaded is None:
+            given = "None" if loaded is None else "the index that was saved"
+            raise InputError(f"load(path) returned {given}, so nothing would be checked. Return a new index.")
         for when, subject in (("after saving", index), ("once loaded", loaded)):
             after = ask(subject, queries, k, batched)
             if changed := [query for query, ids in enumerate(before) if ids != after[query]]:
