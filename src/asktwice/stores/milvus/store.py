@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asktwice.filters import Filter
+from asktwice.filters.tree import Compare, In
 from asktwice.model.errors import Refusal
 from asktwice.model.metric import Metric
 from asktwice.stores.collection import Collection, CollectionStore, Key, Records
@@ -88,12 +89,20 @@ class _Field(Collection):
 
     def read(self, fields: Sequence[str], with_vectors: bool) -> Iterator[Records]:
         wanted = list(dict.fromkeys([self._key, *fields, *([self._field] if with_vectors else [])]))
-        with closing(self._client.query_iterator(self._name, ROWS_A_PAGE, output_fields=wanted)) as pages:
-            while rows := pages.next():
-                yield self._records(rows, with_vectors)
+        rest: str | None = ""
+        while rest is not None:
+            pages, rest = self._client.query_iterator(self._name, ROWS_A_PAGE, filter=rest, output_fields=wanted), None
+            with closing(pages):
+                while rest is None and (rows := pages.next()):
+                    yield self._records(rows, with_vectors)
+                    # pymilvus pastes a page's last key unescaped into its next filter, so we resume by ourselves.
+                    if isinstance(last := rows[-1][self._key], str) and set(last) & set('"\\\n\r'):
+                        rest = translate(Compare((self._key,), ">", last))
 
     def get(self, keys: Sequence[Key], fields: Sequence[str]) -> Records:
-        return self._records(self._client.get(self._name, list(keys), [*fields, self._field]), True)
+        named = translate(In((self._key,), tuple(keys)))  # the client's own get() escapes no key
+        rows = self._client.query(self._name, named, [*fields, self._field]) if keys else []
+        return self._records(rows, True)
 
     def search(self, vector: NDArray[Any], depth: int, filter: Filter | None, settings: Settings) -> Sequence[Key]:
         # A server refuses a graph search that is narrower than its result.
