@@ -57,3 +57,9 @@ def test_the_tutorial_ends_green():
     code, out = run_pytest(EXAMPLES / "tutorial", BUGS="")
     assert code == 0, out
     assert "4 passed" in out
+
+
+def test_the_lines_that_the_tutorial_says_to_change_are_in_the_index():
+    page, source = (ROOT / "docs/tutorial.md").read_text(), (EXAMPLES / "tutorial/graph_index.py").read_text()
+    removed = [line[1:] for line in page.splitlines() if line.startswith("-")]
+    assert [source.count(line) for line in removed] == [1, 1]
