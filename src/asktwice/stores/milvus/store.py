@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, closing
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -56,6 +57,8 @@ class MilvusStore(CollectionStore):
             client.load_collection(index.table)  # into this process
         elif client.get_load_state(index.table)["state"].name != "Loaded":
             raise Refusal("not-loaded", "The collection is not loaded, and asktwice only reads.", "Load it first.")
+        # On its first search pymilvus runs scipy.sparse without the import lock, and races any thread importing it.
+        import_module("scipy.sparse")
         return _Field(client, index)
 
 

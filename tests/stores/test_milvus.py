@@ -1,7 +1,12 @@
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 from pymilvus import DataType
 
+import engines
 from asktwice.stores.milvus import client as clients
 from asktwice.stores.milvus import store
 
@@ -23,3 +28,12 @@ def test_string_keys_stay_text_across_pages_and_lookups(tmp_path, monkeypatch, p
         collection = milvus.collection(client, *milvus.list_indexes(client), None)
         assert sorted(key for page in collection.read((), True) for key in page.keys) == sorted(keys)
         assert sorted(collection.get(keys[:3], ()).keys) == keys[:3]
+
+
+def test_given_queries_are_measured_in_a_process_that_has_not_imported_scipy(tmp_path):
+    vectors = np.random.default_rng(0).random((600, 8), np.float32)
+    np.save(tmp_path / "queries.npy", vectors[500:])
+    target = engines.milvus(tmp_path, vectors[:500], [{}] * 500)
+    command = [Path(sys.executable).with_name("asktwice"), "recall", target, "--queries", tmp_path / "queries.npy"]
+    done = subprocess.run([*command, "--no-diagnose", "--set", "nprobe=1"], capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stdout + done.stderr
