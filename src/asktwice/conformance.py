@@ -101,7 +101,7 @@ class StoreConformance:
             distances = np.linalg.norm(_vectors(ROWS, 0).astype(np.float64) - asked, axis=1)
             for miss in query["missed"]:
                 assert miss["distance"] == pytest.approx(np.sort(distances)[miss["rank"] - 1])
-                assert miss["row"] == f"id={np.argsort(distances)[miss['rank'] - 1]}"
+                assert miss["row"].endswith(f"={np.argsort(distances)[miss['rank'] - 1]}")
 
     def test_a_row_finding_itself_is_not_a_hit(self, weakly: list[object]) -> None:
         _, (result,) = _run("recall", *weakly, "--sample", 100, "--source", "rows", "-k", 1, "--no-diagnose")

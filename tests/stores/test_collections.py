@@ -5,7 +5,7 @@ import uuid
 import numpy as np
 import pytest
 
-import engines
+import builders
 from asktwice.measure.recall import measure_recall
 from asktwice.measure.request import Request, Source
 from asktwice.model.progress import Progress
@@ -63,10 +63,10 @@ def test_the_client_calls_that_a_qdrant_server_would_get_are_right(local, monkey
 @pytest.mark.parametrize(
     ("build", "says"),
     [
-        (lambda folder: engines.edge(folder, VECTORS, PAYLOADS, optimise=False), "not indexed"),
-        (lambda folder: engines.edge(folder, VECTORS, PAYLOADS, threshold=10_000), "full_scan_threshold"),
-        (lambda folder: engines.milvus(folder, VECTORS, PAYLOADS, "FLAT"), "FLAT"),
-        (lambda folder: engines.faiss_file(folder, VECTORS, "Flat"), "flat index"),
+        (lambda folder: builders.edge(folder, VECTORS, PAYLOADS, optimise=False), "not indexed"),
+        (lambda folder: builders.edge(folder, VECTORS, PAYLOADS, threshold=10_000), "full_scan_threshold"),
+        (lambda folder: builders.milvus(folder, VECTORS, PAYLOADS, "FLAT"), "FLAT"),
+        (lambda folder: builders.faiss_file(folder, VECTORS, "Flat"), "flat index"),
     ],
 )
 def test_a_store_known_to_scan_is_refused(tmp_path, build, says):
@@ -78,7 +78,7 @@ def test_a_store_known_to_scan_is_refused(tmp_path, build, says):
 @pytest.mark.parametrize("indexed", [True, False])
 def test_a_filter_with_no_payload_index_starves_qdrants_graph(tmp_path, indexed):
     payloads = [{"shelf": row % 20} for row in range(len(VECTORS))]
-    outcome = recall(engines.edge(tmp_path, VECTORS, payloads, indexed=indexed), "--per", "shelf")
+    outcome = recall(builders.edge(tmp_path, VECTORS, payloads, indexed=indexed), "--per", "shelf")
     assert (outcome.result["short_queries"] == 0, "filter-starves-index" in codes(outcome.result)) == (
         indexed,
         not indexed,
@@ -88,8 +88,9 @@ def test_a_filter_with_no_payload_index_starves_qdrants_graph(tmp_path, indexed)
 def test_lancedbs_unindexed_rows_are_named_and_then_refused(tmp_path):
     import lancedb
 
-    target = engines.lance(tmp_path, VECTORS, PAYLOADS)
+    target = builders.lance(tmp_path, VECTORS, PAYLOADS)
     table = lancedb.connect(tmp_path).open_table("items")
+    assert recall(target, "--set", "nprobes=1").result["worst_queries"][0]["missed"][0]["row"].startswith("_rowid=")
     table.add([{"shelf": 0, "vector": vector} for vector in noise(10, 16, seed=1)])
     assert "10 of 1,210" in finding(recall(target).result, "unindexed-rows")
     table.add([{"shelf": 0, "vector": vector} for vector in noise(300, 16, seed=2)])
@@ -97,19 +98,19 @@ def test_lancedbs_unindexed_rows_are_named_and_then_refused(tmp_path):
 
 
 def test_a_quantised_lancedb_index_is_cured_by_refining(tmp_path):
-    target = engines.lance(tmp_path, VECTORS, PAYLOADS, index_type="IVF_PQ", num_sub_vectors=2, num_partitions=2)
+    target = builders.lance(tmp_path, VECTORS, PAYLOADS, index_type="IVF_PQ", num_sub_vectors=2, num_partitions=2)
     tuned = asktwice("tune", target, "--at-least", 0.8, "--sample", 40, "--source", "rows", "--json").result
     assert "refine_factor" in tuned["chosen"]
 
 
 def test_a_perfect_score_is_inconclusive_where_index_use_cannot_be_shown(tmp_path):
-    outcome = recall(engines.chroma(f"chroma:{tmp_path}", VECTORS[:11], PAYLOADS[:11]))
+    outcome = recall(builders.chroma(f"chroma:{tmp_path}", VECTORS[:11], PAYLOADS[:11]))
     assert (outcome.code, value(outcome), "index-use-unproven" in codes(outcome.result)) == (3, 1, True)
 
 
 def test_a_filter_that_the_store_reads_otherwise_is_not_called_poor_recall(tmp_path):
     payloads = [{"other": 1} if row % 2 else payload for row, payload in enumerate(PAYLOADS)]
-    target = engines.chroma(f"chroma:{tmp_path}", VECTORS, payloads)
+    target = builders.chroma(f"chroma:{tmp_path}", VECTORS, payloads)
     assert "1,000 rows match" in finding(recall(target, "--where", "shelf != 1").result, "filter-disagrees")
     assert recall(target, "--where", "shelf IN (0, 2)").result["rows"] == 400
     assert recall(target, "--where", "shelf IS MISSING").code == recall(target, "--where", "shelf =").code == 2
@@ -117,8 +118,8 @@ def test_a_filter_that_the_store_reads_otherwise_is_not_called_poor_recall(tmp_p
 
 @pytest.mark.parametrize("change", ["add", "update", "kill"])
 def test_a_store_that_changes_or_dies_between_the_two_questions_gives_no_verdict(tmp_path, change):
-    with engines.chroma_server(tmp_path) as (target, server):
-        engines.chroma(target, VECTORS, PAYLOADS)
+    with builders.chroma_server(tmp_path) as (target, server):
+        builders.chroma(target, VECTORS, PAYLOADS)
 
         class Meddler(Progress):
             def start(self, task, total=None):
@@ -139,7 +140,7 @@ def test_a_store_that_changes_or_dies_between_the_two_questions_gives_no_verdict
 def test_uuid_keys_are_named_and_found_again(tmp_path):
     ids = [str(uuid.UUID(int=row + 1 << 64)) for row in range(len(VECTORS))]
     (tmp_path / "shard").mkdir()
-    target = engines.edge(tmp_path / "shard", VECTORS, PAYLOADS, ids=ids)
+    target = builders.edge(tmp_path / "shard", VECTORS, PAYLOADS, ids=ids)
     state = ("--state", tmp_path / "state.db", "--json")
     approved = asktwice("approve", target, "--sample", 200, "--source", "rows", "--set", "hnsw_ef=40", *state).result
     assert approved["worst_queries"][0]["missed"][0]["row"].removeprefix("id=") in ids
@@ -148,7 +149,7 @@ def test_uuid_keys_are_named_and_found_again(tmp_path):
 
 
 def test_a_quantised_file_needs_its_own_original_vectors(tmp_path):
-    target = engines.faiss_file(tmp_path, VECTORS, "IVF4,PQ2x4np")
+    target = builders.faiss_file(tmp_path, VECTORS, "IVF4,PQ2x4np")
     assert "--base" in finding(recall(target).result, "needs-base")
     for name, vectors in {
         "own": VECTORS,
@@ -172,7 +173,7 @@ def test_a_quantised_file_needs_its_own_original_vectors(tmp_path):
 )
 def test_faiss_wrappers_and_ids_cause_no_false_alarm(tmp_path, recipe, setting, own_ids):
     ids = np.arange(len(VECTORS))[::-1] * 7 + 10**12 if own_ids else None
-    assert value(recall(engines.faiss_file(tmp_path, VECTORS, recipe, ids), "--set", setting)) > 0.99
+    assert value(recall(builders.faiss_file(tmp_path, VECTORS, recipe, ids), "--set", setting)) > 0.99
 
 
 def test_a_binary_faiss_index_is_measured_by_hamming(tmp_path):
@@ -186,13 +187,13 @@ def test_a_binary_faiss_index_is_measured_by_hamming(tmp_path):
 
 
 def test_hnswlibs_deleted_rows_are_nobodys_neighbours(tmp_path):
-    target = engines.hnswlib_file(tmp_path, VECTORS, deleted=range(0, 1200, 2), space="cosine")
+    target = builders.hnswlib_file(tmp_path, VECTORS, deleted=range(0, 1200, 2), space="cosine")
     outcome = recall(target, "--metric", "cosine", "--set", "ef=1200")
     assert (outcome.result["rows"], value(outcome) > 0.99) == (600, True)
     assert "--metric" in recall(target).err
 
 
-@pytest.mark.parametrize("build", [engines.faiss_file, engines.hnswlib_file])
+@pytest.mark.parametrize("build", [builders.faiss_file, builders.hnswlib_file])
 @pytest.mark.parametrize("kept", [0, 0.5, 0.999])
 def test_a_truncated_index_file_is_exit_2(tmp_path, build, kept):
     target = build(tmp_path, VECTORS)
@@ -211,12 +212,12 @@ def test_a_path_that_holds_no_store_is_not_made_into_one(tmp_path, scheme):
 
 
 def test_an_hnswlib_file_of_another_space_is_not_measured_as_cosine(tmp_path):
-    outcome = recall(engines.hnswlib_file(tmp_path, VECTORS), "--metric", "cosine")
+    outcome = recall(builders.hnswlib_file(tmp_path, VECTORS), "--metric", "cosine")
     assert outcome.code == 2
     assert "not built in the cosine space" in outcome.err
 
 
 def test_a_longer_shortlist_is_advised_before_a_rebuild(tmp_path):
-    target = engines.faiss_file(tmp_path, VECTORS, "IVF4,PQ1x2np,RFlat")
+    target = builders.faiss_file(tmp_path, VECTORS, "IVF4,PQ1x2np,RFlat")
     assert "--set k_factor=128" in finding(recall(target).result, "weak-index")
     assert value(recall(target, "--set", "k_factor=128", "--set", "nprobe=4")) > 0.99

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 import pytest
 
-import engines
+import builders
 from asktwice.conformance import StoreConformance
 from postgres_kit import literal, scratch_database
 
@@ -33,46 +33,46 @@ class TestQdrantEdge(StoreConformance):
     exhaustive, weak = "hnsw_ef=3000", ("hnsw_ef=4",)
 
     def build(self, folder, vectors, payloads):
-        return [engines.edge(folder, vectors, payloads)]
+        return [builders.edge(folder, vectors, payloads)]
 
 
 class TestChromaEmbedded(StoreConformance):
     exhaustive = "ef_search=1500"
 
     def build(self, folder, vectors, payloads):
-        return [engines.chroma(f"chroma:{folder}", vectors, payloads)]
+        return [builders.chroma(f"chroma:{folder}", vectors, payloads)]
 
 
 class TestChromaServer(Managed):
     exhaustive = "ef_search=1500"
 
     def build(self, folder, vectors, payloads):
-        return [engines.chroma(self.keep(engines.chroma_server(folder))[0], vectors, payloads)]
+        return [builders.chroma(self.keep(builders.chroma_server(folder))[0], vectors, payloads)]
 
 
 class TestLanceDB(StoreConformance):
     exhaustive, weak = "nprobes=16", ("nprobes=1",)
 
     def build(self, folder, vectors, payloads):
-        return [engines.lance(folder, vectors, payloads)]
+        return [builders.lance(folder, vectors, payloads)]
 
 
 class TestMilvusLite(StoreConformance):
     exhaustive, weak = "nprobe=128", ("nprobe=8",)
 
     def build(self, folder, vectors, payloads):
-        return [engines.milvus(folder, vectors, payloads)]
+        return [builders.milvus(folder, vectors, payloads)]
 
 
 class TestFaiss(StoreConformance):
     exhaustive, filters = "nprobe=16", False
 
     def build(self, folder, vectors, payloads):
-        return [engines.faiss_file(folder, vectors)]
+        return [builders.faiss_file(folder, vectors)]
 
 
 class TestHnswlib(StoreConformance):
     exhaustive, filters = "ef=3000", False
 
     def build(self, folder, vectors, payloads):
-        return [engines.hnswlib_file(folder, vectors), "--metric", "l2"]
+        return [builders.hnswlib_file(folder, vectors), "--metric", "l2"]

@@ -71,7 +71,7 @@ def _print_result(result: Result, details: Mapping[str, Any], is_dry: bool) -> N
         paragraph(
             f"{details['engine_version']}; {assignments(details['build'])}; load {seconds(details['load_seconds'])}, "
             f"then build {seconds(details['build_seconds'])}; "
-            f"{details['concurrency']} at once, {details['repeats']} rounds"
+            f"{details['concurrency']} at once, timed rounds: {details['repeats']}"
         )
         parts = [part for kind in ("by_shape", "by_selectivity") if len(details[kind]) > 1 for part in details[kind]]
         rows = [

@@ -66,4 +66,4 @@ class KeyBook:
             spilt, keys = np.load(self._spill), np.load(self._spill)
             wanted = np.isin(spilt, ids)
             names.update(zip(spilt[wanted].tolist(), keys[wanted].tolist(), strict=True))
-        return [f"id={names[row]}" for row in ids]
+        return [names[row] for row in ids]

@@ -53,6 +53,7 @@ class Collection(ABC):
     definition: str
     settings: Sequence[Setting] = ()  # all that --set may name, with what holds when it does not
     for_starved_filters = "Index the filter's fields, widen the search, or give each large group its own collection."
+    key_name = "id"  # as reports call it
     has_payloads = True
     has_snapshot = False
     keys_last = True  # a key names the same row in a later session

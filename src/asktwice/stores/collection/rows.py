@@ -89,7 +89,8 @@ class Rows:
                 assert records.vectors is not None
                 key = records.keys[at]
                 lasting = (type(key).__name__, str(key)) if self._collection.keys_last else None
-                rows[key] = Row(self._book.remember([key])[0], f"id={key}", records.vectors[at].copy(), lasting, group)
+                name = f"{self._collection.key_name}={key}"
+                rows[key] = Row(self._book.remember([key])[0], name, records.vectors[at].copy(), lasting, group)
         return [rows[key] for key in keys if key in rows]
 
     def draw(self, counts: Mapping[str, int] | int, seed: int) -> list[Row]:

@@ -173,7 +173,7 @@ class CollectionSession(Session):
         return self._rows.fetch(ids.tolist(), groups)
 
     def names(self, ids: Sequence[int]) -> list[str]:
-        return self._book.names(ids)
+        return [f"{self._collection.key_name}={key}" for key in self._book.names(ids)]
 
     def rows_by_key(self, keys: Sequence[tuple[str, ...]]) -> list[Row]:
         return self._rows.get([int(text) if kind == "int" else text for kind, text in keys])

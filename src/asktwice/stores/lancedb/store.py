@@ -55,6 +55,7 @@ class LanceStore(CollectionStore):
 
 class _Column(Collection):
     has_snapshot = True
+    key_name = "_rowid"
     keys_last = False  # compaction renumbers _rowid
 
     def __init__(self, table: Any, index: Index) -> None:
