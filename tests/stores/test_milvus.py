@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from pymilvus import DataType
 
-import engines
+import builders
 from asktwice.stores.milvus import client as clients
 from asktwice.stores.milvus import store
 
@@ -33,7 +33,7 @@ def test_string_keys_stay_text_across_pages_and_lookups(tmp_path, monkeypatch, p
 def test_given_queries_are_measured_in_a_process_that_has_not_imported_scipy(tmp_path):
     vectors = np.random.default_rng(0).random((600, 8), np.float32)
     np.save(tmp_path / "queries.npy", vectors[500:])
-    target = engines.milvus(tmp_path, vectors[:500], [{}] * 500)
+    target = builders.milvus(tmp_path, vectors[:500], [{}] * 500)
     command = [Path(sys.executable).with_name("asktwice"), "recall", target, "--queries", tmp_path / "queries.npy"]
     done = subprocess.run([*command, "--no-diagnose", "--set", "nprobe=1"], capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stdout + done.stderr
