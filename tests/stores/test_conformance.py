@@ -19,7 +19,7 @@ class Managed(StoreConformance):
 
 @pytest.mark.postgres
 class TestPostgres(Managed):
-    exhaustive = "ivfflat.probes=16"
+    exhaustive, weak = "ivfflat.probes=16", ("ivfflat.probes=3",)
 
     def build(self, folder, vectors, payloads):
         db = self.keep(scratch_database(self.request.getfixturevalue("server")))
@@ -51,7 +51,7 @@ class TestChromaServer(Managed):
 
 
 class TestLanceDB(StoreConformance):
-    exhaustive, weak = "nprobes=16", ("nprobes=1",)
+    exhaustive, weak = "nprobes=16", ("nprobes=3",)
 
     def build(self, folder, vectors, payloads):
         return [builders.lance(folder, vectors, payloads)]

@@ -53,7 +53,7 @@ def test_per_names_the_starved_groups_and_each_path(tenants):
         small, middling, big = result["group_sizes"]
         assert (small["paths"].keys(), recall(small)) == ({"exact"}, 1)
         assert (middling["paths"].keys(), big["paths"].keys()) == ({"index"}, {"index"})
-        assert recall(middling) < 0.6 < 0.8 < recall(big)
+        assert recall(middling) + 0.25 < recall(big)
         assert [(g["value"][:3], g["rows"]) for g in result["groups"][:2]] == [("mid", 600)] * 2
         assert [path["path"] for path in result["paths"]] == ["index", "exact"]
         assert len(result["query_paths"]) == result["queries"] == 400
@@ -192,9 +192,9 @@ def test_a_row_returned_twice_counts_once_and_a_failed_search_finds_nothing(tena
     assert recall(result) <= 0.5
     failing = NEAREST.replace("id,", "id, id / (:n::int % 4) AS ratio,")
     given = "SELECT embedding + embedding AS embedding, id AS n FROM items WHERE id < 40"
-    result = tenants.recall(*sql(failing), "--queries-sql", given).result
+    result = tenants.recall(*sql(failing), "--queries-sql", given, "--set", "enable_indexscan=off").result
     assert "10 of 40 searches failed" in finding(result, "search-errors")
-    assert recall(result) == pytest.approx(0.75, abs=0.02)
+    assert recall(result) == 0.75
 
 
 def test_documents_found_through_their_chunks_need_real_queries(tenants, sql, tmp_path):
@@ -203,7 +203,10 @@ def test_documents_found_through_their_chunks_need_real_queries(tenants, sql, tm
     both = (*sql(grouped.format(f"{chunks} ORDER BY 2 LIMIT 5")), *sql(grouped.format(chunks), "--truth-statement"))
     assert "--queries" in tenants.recall(*both).err
     np.save(tmp_path / "q.npy", clustered(20, seed=2))
-    assert recall(tenants.recall(*both, "--queries", tmp_path / "q.npy").result) == pytest.approx(0.5, abs=0.03)
+    exactly = ("--set", "enable_indexscan=off")  # the loss is the inner LIMIT's; hnsw is built at random
+    assert recall(tenants.recall(*both, "--queries", tmp_path / "q.npy", *exactly).result) == pytest.approx(
+        0.5, abs=0.03
+    )
 
 
 @pytest.mark.parametrize(
