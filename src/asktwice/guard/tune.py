@@ -131,8 +131,8 @@ class _Tuning:
             curves.append(self._curve(self._knob.companions))
         holding = [[point for point in curve if self._holds(point)] for curve in curves]
         candidates = min(filter(None, holding), key=lambda points: points[0].p50_ms, default=[])
-        kept = [point for curve in curves for point in reversed(curve) if not self._abandons_the_index(point)]
-        best = max(kept, key=lambda point: point.recall.value)
+        kept = [[point for point in curve if not self._abandons_the_index(point)] for curve in curves]
+        best = max((points[-1] for points in kept if points), key=lambda point: point.recall.value)
         tried = [dict(point.settings) for point in candidates] or [dict(best.settings)]
         if candidates:  # in case the cheapest held only by luck
             values = list(self._values())
