@@ -1,8 +1,8 @@
 """The filter tree. `evaluate` says what each node means."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeVar
 
 Key = tuple[str, ...]  # a top-level name, then the names within it
 Scalar = bool | int | float | str
@@ -81,6 +81,20 @@ class IsEmpty:
 
 Condition = Compare | In | NotIn | Has | Contains | IsNull | IsMissing | IsEmpty
 Filter = And | Or | Not | Condition
+
+
+_T = TypeVar("_T")
+
+
+def fold(filter: Filter, combine: Callable[[str, list[_T]], _T], condition: Callable[[Condition], _T]) -> _T:
+    """Translate each condition, and join the parts with `combine` under the word "and", "or" or "not"."""
+    if isinstance(filter, Not):
+        return combine("not", [fold(filter.part, combine, condition)])
+    if isinstance(filter, And | Or):
+        return combine(
+            "and" if isinstance(filter, And) else "or", [fold(part, combine, condition) for part in filter.parts]
+        )
+    return condition(filter)
 
 
 def conditions(filter: Filter) -> Iterator[Condition]:

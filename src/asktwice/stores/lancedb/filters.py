@@ -10,15 +10,12 @@ from asktwice.filters.tree import Filter, Key, Unsupported
 
 def translate(filter: Filter, lists: Collection[Key] = ()) -> str:
     """`lists` are the columns that hold lists, for which LanceDB has other operators."""
-    match filter:
-        case tree.And(parts):
-            return combine("and", [translate(part, lists) for part in parts])
-        case tree.Or(parts):
-            return combine("or", [translate(part, lists) for part in parts])
-        case tree.Not(part):
-            return combine("not", [translate(part, lists)])
-    column = _column(filter.key)
-    return _on_list(filter, column) if filter.key in lists else _on_scalar(filter, column)
+
+    def translate_condition(condition: tree.Condition) -> str:
+        column = _column(condition.key)
+        return _on_list(condition, column) if condition.key in lists else _on_scalar(condition, column)
+
+    return tree.fold(filter, combine, translate_condition)
 
 
 def combine(word: str, parts: list[str]) -> str:

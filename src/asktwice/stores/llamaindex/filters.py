@@ -7,13 +7,11 @@ from asktwice.filters.tree import Filter, Key, Unsupported
 
 
 def translate(filter: Filter) -> dict[str, Any]:
+    return tree.fold(filter, combine, _translate_condition)
+
+
+def _translate_condition(filter: tree.Condition) -> dict[str, Any]:
     match filter:
-        case tree.And(parts):
-            return combine("and", [translate(part) for part in parts])
-        case tree.Or(parts):
-            return combine("or", [translate(part) for part in parts])
-        case tree.Not(part):
-            return combine("not", [translate(part)])
         case tree.Compare(key, sign, value):
             return _condition(key, "==" if sign == "=" else sign, value)
         case tree.In(key, values):

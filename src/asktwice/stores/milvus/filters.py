@@ -13,13 +13,11 @@ _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r", "\
 
 
 def translate(filter: Filter) -> str:
+    return tree.fold(filter, combine, _translate_condition)
+
+
+def _translate_condition(filter: tree.Condition) -> str:
     match filter:
-        case tree.And(parts):
-            return combine("and", [translate(part) for part in parts])
-        case tree.Or(parts):
-            return combine("or", [translate(part) for part in parts])
-        case tree.Not(part):
-            return combine("not", [translate(part)])
         case tree.Compare(key, sign, value):
             return f"{field(key)} {'==' if sign == '=' else sign} {_literal(value)}"
         case tree.In(key, values) | tree.NotIn(key, values):

@@ -10,13 +10,11 @@ from asktwice.filters.tree import Filter, Key, Scalar, Unsupported
 
 
 def translate(filter: Filter) -> str:
+    return tree.fold(filter, combine, _translate_condition)
+
+
+def _translate_condition(filter: tree.Condition) -> str:
     match filter:
-        case tree.And(parts):
-            return combine("and", [translate(part) for part in parts])
-        case tree.Or(parts):
-            return combine("or", [translate(part) for part in parts])
-        case tree.Not(part):
-            return combine("not", [translate(part)])
         case tree.Compare(key, sign, value):
             return _some(key, f"@ {'==' if sign == '=' else sign} {_json(value)}")
         case tree.In(key, values) | tree.NotIn(key, values):
