@@ -1,14 +1,29 @@
 """A scratch database on the real server, and seeded vectors to put in it."""
 
+import os
+import re
 import secrets
+import shutil
+import subprocess
+import time
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 import psycopg
+import pytest
 
-from asktwice.stores.postgres.private import PrivateServer
+from asktwice.stores.postgres.private import PrivateServer, unprivileged
 from command import asktwice
+
+OURS = "FROM pg_stat_activity WHERE application_name = 'asktwice' AND datname = current_database()"
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
 
 
 def clustered(rows, dimensions=16, seed=0, clusters=20, spread=0.6):
@@ -66,6 +81,22 @@ class Database:
             self.run(f"GRANT {grant} ON ALL TABLES IN SCHEMA public TO {name}")
         return name, self.server.target(self.name, name)
 
+    def rows_read(self):
+        """By the server's count, in sequential and TID range scans, once our connections have gone."""
+        eventually(lambda: not self.run(f"SELECT 1 {OURS}"))
+        self.run("SELECT pg_stat_force_next_flush()")
+        return self.run("SELECT sum(seq_tup_read)::int FROM pg_stat_user_tables")[0][0]
+
+    @contextmanager
+    def logged(self):
+        """Fills a list with the process and the text of each statement that new connections run meanwhile."""
+        log, statements = self.server.folder / "log", []
+        self.run(f"ALTER DATABASE {self.name} SET log_statement = 'all'")
+        start = log.stat().st_size
+        yield statements
+        self.run(f"ALTER DATABASE {self.name} RESET log_statement")
+        statements += re.findall(r"\[(\d+)\] LOG:  execute <unnamed>: (.*)", log.read_bytes()[start:].decode())
+
     def recall(self, *options, sample=100, target=None):
         sized = ["--sample", sample] if sample else []
         return asktwice("recall", target or self.target, "--json", "--seed", 1, *sized, *options)
@@ -80,3 +111,23 @@ def scratch_database(server):
             connection.execute("CREATE EXTENSION vector")
             yield Database(server, name, connection)
         admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@contextmanager
+def pgbouncer(db, pool_size):
+    """A target that reaches the database through PgBouncer in transaction mode."""
+    program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
+    if not program:
+        pytest.skip("pgbouncer is not installed")
+    folder = db.server.folder
+    (folder / "pgbouncer.ini").write_text(
+        f"[databases]\n* = host={folder} port=5432 user=postgres\n[pgbouncer]\nunix_socket_dir = {folder}\n"
+        f"listen_port = 6432\nauth_type = any\npool_mode = transaction\ndefault_pool_size = {pool_size}\n"
+    )
+    (folder / ".s.PGSQL.6432").unlink(missing_ok=True)
+    with subprocess.Popen([program, "-q", folder / "pgbouncer.ini"], **unprivileged()) as process:
+        try:
+            eventually((folder / ".s.PGSQL.6432").exists)
+            yield f"host={folder} port=6432 user=postgres dbname={db.name}"
+        finally:
+            process.terminate()

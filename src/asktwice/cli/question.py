@@ -60,6 +60,7 @@ class Question:
     metric: Annotated[str | None, _text("--metric", "NAME", "The distance to judge by, if not the index's.")] = None
     operator: Annotated[str | None, _text("--operator", "OP", "Which operator, if an index has several.")] = None
     max_scan: Annotated[str | None, _text("--max-scan", "SIZE", "Read no more for an index.  [default: 10GiB]")] = None
+    jobs: Annotated[int, typer.Option(min=1, max=64, metavar="N", help="Share the work among N connections.")] = 1
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Stop after saying how much would be read.")] = False
     no_diagnose: Annotated[bool, typer.Option("--no-diagnose", help="Do not look for causes.")] = False
     seed: Seed = None
@@ -90,6 +91,7 @@ class Question:
             diagnose=not self.no_diagnose,
             queries_file=_absolute(self.queries),
             query_column=self.query_column,
+            jobs=self.jobs,
             dry_run=self.dry_run,
             scope=Scope(
                 operator=self.operator,

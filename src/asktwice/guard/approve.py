@@ -36,7 +36,7 @@ def approve(store: Store, state: State, request: Request, approval: Approval, pr
     require_no_secret(request)
     if not request.dry_run:
         state.require_writable()
-    approved: dict[Index, list[tuple[Baseline, Result]]] = {}
+    approved: list[tuple[Baseline, Result]] = []
 
     def job(index: Index, session: Session) -> list[Result]:
         if request.dry_run:
@@ -44,11 +44,14 @@ def approve(store: Store, state: State, request: Request, approval: Approval, pr
         earlier = state.lineage(index.index, request.sources[0], question_of(index, request))
         own = replace(request, seed=earlier[-1].seed) if earlier and approval.keep_seed else request
         measurement = _sized(index, session, own, progress)
-        results, approved[index] = _judged(index, session, own, measurement, state, approval)
+        results, pairs = _judged(index, session, own, measurement, state, approval)
+        approved.extend(pairs)
         return results
 
     results = each_index(store, request, job)
-    if recorded := [pair for pairs in approved.values() for pair in pairs]:
+    # Indexes that share a scan finish last first, and one may be refused after its job has ended.
+    baselines = {id(result): baseline for baseline, result in approved}
+    if recorded := [(baselines[id(result)], result) for result in results if id(result) in baselines]:
         state.approve(recorded, approval.note)
     return results
 
@@ -73,7 +76,7 @@ def _judged(
     """An index's sources are approved together or not at all."""
     context = session.context(measurement.trial.census)
     question = question_of(index, request)
-    pairs, results = [], []
+    baselines, results = [], []
     for result in explained(measurement, request):
         asked = measurement.asked.get(result.query_source)
         if asked is None:
@@ -105,9 +108,11 @@ def _judged(
         findings = (*objections, *result.findings, *_small_sample(baseline, visible))
         details = {**result.details, "smallest_visible_drop": visible}
         results.append(replace(result, verdict=verdict, findings=findings, details=details))
-        pairs.append((replace(baseline, accepted_lower=bool(objections)), results[-1]))
+        baselines.append(replace(baseline, accepted_lower=bool(objections)))
     recorded = all(result.verdict is Verdict.OK for result in results)
-    return [replace(r, details={**r.details, "approved": recorded}) for r in results], pairs if recorded else []
+    results = [replace(r, details={**r.details, "approved": recorded}) for r in results]
+    scored = (result for result in results if result.query_source in measurement.asked)
+    return results, list(zip(baselines, scored, strict=True)) if recorded else []
 
 
 def _objections(baseline: Baseline, visible: float, earlier: Sequence[Baseline]) -> list[Finding]:

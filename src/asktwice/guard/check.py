@@ -9,15 +9,16 @@ from asktwice.guard.baseline import Baseline
 from asktwice.guard.comparing import compare_all
 from asktwice.guard.selection import Selection
 from asktwice.guard.state import State
-from asktwice.measure.recall import estimate, in_session
+from asktwice.measure.recall import estimate
 from asktwice.measure.request import Request, Source
 from asktwice.measure.results import refused
+from asktwice.measure.together import Job, require_connections, run_jobs
 from asktwice.model.errors import InputError, Refusal
 from asktwice.model.progress import Progress
 from asktwice.model.verdict import Finding, Verdict
 from asktwice.scoring import drift
 from asktwice.scoring.result import Result
-from asktwice.stores.protocol import LOCKED, Index, Store
+from asktwice.stores.protocol import LOCKED, Index, Session, Store
 
 _COMPARISONS_A_BASELINE = 2
 
@@ -33,6 +34,7 @@ def check(
     store: Store, state: State, selection: Selection, today: Request, limits: drift.Limits, progress: Progress
 ) -> Checked:
     """`today` gives the seed, and whatever is to be laid over the approved options."""
+    require_connections(store, today.jobs)
     active = state.active()
     baselines = [baseline for baseline in active if selection.matches(baseline)]
     present = store.indexes()
@@ -55,8 +57,11 @@ def check(
     overlaid = [option for option, value in given.items() if value]
     note = f"with {', '.join(overlaid)}" if overlaid else None
     results: list[Result] = []
-    for group in together.values():
-        found = _check_index(store, group, _request(group[0], today), overlaid, limits, alpha, progress)
+    groups = [(group, _request(group[0], today)) for group in together.values()]
+    planned = [_plan(store, group, request, limits, alpha, progress) for group, request in groups]
+    outcomes = run_jobs(store, [job for job in planned if isinstance(job, Job)], today.jobs)
+    for (group, request), plan in zip(groups, planned, strict=True):
+        found = _results(group, request, next(outcomes) if isinstance(plan, Job) else plan, overlaid)
         found = [_beside_baseline(result, baseline) for baseline, result in zip(group, found, strict=True)]
         if not today.dry_run:
             state.record_checks(list(zip(group, found, strict=True)), note)
@@ -97,40 +102,54 @@ def _request(baseline: Baseline, today: Request) -> Request:
     )
 
 
-def _check_index(
+def _plan(
     store: Store,
     baselines: Sequence[Baseline],
     request: Request,
-    overlaid: Sequence[str],
     limits: drift.Limits,
     alpha: float,
     progress: Progress,
-) -> list[Result]:
+) -> Job[list[Result]] | list[Result] | Refusal | InputError:
+    """The job that checks one index's baselines, or why there is none to run."""
     approved = baselines[0].index_as_approved
-
-    def all_of(finding: Finding, verdict: Verdict) -> list[Result]:
-        return [replace(refused(approved, request, b.source, finding), verdict=verdict) for b in baselines]
-
     try:
         index = store.find(approved, request.scope)
-        if index is None:
-            return all_of(_dropped(approved, baselines[0]), Verdict.CRITICAL)
-        if changed := _serves_other_queries(approved, index):
-            return all_of(*changed)
-        if request.dry_run:
-            size = sum(len(baseline.recalls) for baseline in baselines) * _COMPARISONS_A_BASELINE
-            drawn = replace(request, queries=None, queries_sql=None, source=Source.ROWS, sample=size)
-            result = in_session(store, index, request.scope, lambda s: estimate(index, s, drawn, progress))
-            return [replace(result, query_source=baseline.source) for baseline in baselines]
-        job = partial(compare_all, index, baselines, request, limits, alpha, progress)
-        return in_session(store, index, request.scope, job)
-    except Refusal as refusal:
-        return all_of(refusal.finding, Verdict.REFUSED)
-    except InputError as error:
-        if str(error).startswith(tuple(overlaid)):  # the fault of this run's options, not of the baseline
-            raise
-        remedy = "Approve it again as it is now asked, and retire this baseline."
-        return all_of(Finding("cannot-replay", str(error), remedy), Verdict.REFUSED)
+    except (Refusal, InputError) as error:
+        return error
+    if index is None:
+        return _all_of(baselines, request, _dropped(approved, baselines[0]), Verdict.CRITICAL)
+    if changed := _serves_other_queries(approved, index):
+        return _all_of(baselines, request, *changed)
+
+    def estimated(session: Session) -> list[Result]:
+        size = sum(len(baseline.recalls) for baseline in baselines) * _COMPARISONS_A_BASELINE
+        drawn = replace(request, queries=None, queries_sql=None, source=Source.ROWS, sample=size)
+        result = estimate(index, session, drawn, progress)
+        return [replace(result, query_source=baseline.source) for baseline in baselines]
+
+    compared = partial(compare_all, index, baselines, request, limits, alpha, progress)
+    return Job(index, request.scope, estimated if request.dry_run else compared)
+
+
+def _results(
+    baselines: Sequence[Baseline],
+    request: Request,
+    outcome: list[Result] | Refusal | InputError,
+    overlaid: Sequence[str],
+) -> list[Result]:
+    if isinstance(outcome, Refusal):
+        return _all_of(baselines, request, outcome.finding, Verdict.REFUSED)
+    if not isinstance(outcome, InputError):
+        return outcome
+    if str(outcome).startswith(tuple(overlaid)):  # the fault of this run's options, not of the baseline
+        raise outcome
+    remedy = "Approve it again as it is now asked, and retire this baseline."
+    return _all_of(baselines, request, Finding("cannot-replay", str(outcome), remedy), Verdict.REFUSED)
+
+
+def _all_of(baselines: Sequence[Baseline], request: Request, finding: Finding, verdict: Verdict) -> list[Result]:
+    approved = baselines[0].index_as_approved
+    return [replace(refused(approved, request, b.source, finding), verdict=verdict) for b in baselines]
 
 
 def _serves_other_queries(approved: Index, index: Index) -> tuple[Finding, Verdict] | None:

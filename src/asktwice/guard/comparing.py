@@ -42,7 +42,7 @@ def compare_all(
     session: Session,
 ) -> list[Result]:
     size = budget.bytes_to_read(session, request, sum(2 * len(baseline.recalls) for baseline in baselines))
-    budget.announce(index, size, progress)
+    budget.announce(index, session, size, progress)
     budget.require_affordable(session, request, size)
     progress.start("Finding the approved queries' rows, and drawing fresh queries")
     old = [replayed(session, baseline) for baseline in baselines]

@@ -1,5 +1,6 @@
 """Say how much a measurement will read, and refuse to read more than allowed."""
 
+from asktwice.measure.reference import OracleReference
 from asktwice.measure.request import MOST_GIVEN, Request, Source
 from asktwice.measure.trial import reference_for
 from asktwice.model.errors import Refusal
@@ -24,8 +25,10 @@ def queries_expected(session: Session, request: Request, each: int) -> int:
     return min(each, session.expected_rows() or each) * (len(request.sources) if displaces else 1)
 
 
-def announce(index: Index, size: int, progress: Progress) -> None:
-    progress.announce(f"{index.index}: reading about {format_size(size)} of {index.table}")
+def announce(index: Index, session: Session, size: int, progress: Progress) -> None:
+    others = session.reference.shared_with if isinstance(session.reference, OracleReference) else ()
+    shared = f", in one scan shared with {', '.join(others)}" if others else ""
+    progress.announce(f"{index.index}: reading about {format_size(size)} of {index.table}{shared}")
 
 
 def require_affordable(session: Session, request: Request, size: int) -> None:

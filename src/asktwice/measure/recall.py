@@ -3,26 +3,24 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeVar
 
 from asktwice.measure import budget
 from asktwice.measure.diagnose import Case, with_causes
 from asktwice.measure.request import DEFAULT_SAMPLE, Request, Source
 from asktwice.measure.results import identify, measured, reconcile, refused
 from asktwice.measure.sources import Sample, draw_samples
+from asktwice.measure.together import Job, require_connections, run_jobs
 from asktwice.measure.trial import Asked, Trial, reference_for
-from asktwice.model.errors import InputError, PassingRefusal, Refusal
+from asktwice.model.errors import InputError, Refusal
 from asktwice.model.progress import Progress
 from asktwice.model.verdict import Finding, Verdict
 from asktwice.scoring.interval import mean_interval
 from asktwice.scoring.result import Result
-from asktwice.stores.protocol import Index, Scope, Session, Store
+from asktwice.stores.protocol import Index, Session, Store
 
 # Under a contract, this many times the sample is drawn; the rest is asked only if the first part cannot tell.
 RESERVE = 4
 _OF_ONE_SOURCE = ("no-room", "no-neighbours", "search-failed")
-
-Outcome = TypeVar("Outcome")
 
 
 @dataclass(frozen=True)
@@ -42,18 +40,9 @@ def measure_recall(store: Store, request: Request, progress: Progress) -> list[R
     return each_index(store, request, job)
 
 
-def in_session(store: Store, index: Index, scope: Scope, job: Callable[[Session], Outcome]) -> Outcome:
-    """Run a job in one snapshot, and once more from the start if the snapshot is taken away."""
-    try:
-        with store.session(index, scope) as session:
-            return job(session)
-    except PassingRefusal:
-        with store.session(index, scope) as session:
-            return job(session)
-
-
 def each_index(store: Store, request: Request, job: Callable[[Index, Session], list[Result]]) -> list[Result]:
     """One index's refusal never hides another's result. Input that suits no index is an error."""
+    require_connections(store, request.jobs)
     indexes = store.choose(request.indexes, request.scope)
     if not indexes:
         raise Refusal(
@@ -63,15 +52,16 @@ def each_index(store: Store, request: Request, job: Callable[[Index, Session], l
         )
     results: list[Result] = []
     errors: list[InputError] = []
-    for index in indexes:
-        try:
-            results += in_session(store, index, request.scope, partial(job, index))
-        except Refusal as refusal:
-            results.append(refused(index, request, request.sources[0], refusal.finding))
-        except InputError as error:
-            errors.append(error)
-            finding = Finding("not-applicable", str(error), "Pick the indexes that it suits with --index.")
+    jobs = [Job(index, request.scope, partial(job, index)) for index in indexes]
+    for index, outcome in zip(indexes, run_jobs(store, jobs, request.jobs), strict=True):
+        if isinstance(outcome, Refusal):
+            results.append(refused(index, request, request.sources[0], outcome.finding))
+        elif isinstance(outcome, InputError):
+            errors.append(outcome)
+            finding = Finding("not-applicable", str(outcome), "Pick the indexes that it suits with --index.")
             results.append(refused(index, request, request.sources[0], finding))
+        else:
+            results += outcome
     if len(errors) == len(indexes):
         raise errors[0]
     if request.scope.statement is not None and not request.indexes:
@@ -90,7 +80,7 @@ def _is_beside_the_point(result: Result) -> bool:
 def estimate(index: Index, session: Session, request: Request, progress: Progress) -> Result:
     queries = budget.queries_expected(session, request, request.sample or DEFAULT_SAMPLE)
     size = budget.bytes_to_read(session, request, queries)
-    budget.announce(index, size, progress)
+    budget.announce(index, session, size, progress)
     budget.require_affordable(session, request, size)
     return Result(
         index=index.index,
@@ -113,14 +103,14 @@ def draw_within_budget(
 
     size = size_for(first)
     if request.queries_sql is None or not reference_for(session).scans_for_each_query:
-        budget.announce(index, size, progress)
+        budget.announce(index, session, size, progress)
     budget.require_affordable(session, request, size)
     session.example()
     progress.start("Drawing queries")
     samples = draw_samples(session, request, most if size_for(most) <= request.scan_limit else first, request.seed)
     if request.queries_sql is not None and reference_for(session).scans_for_each_query:
         size = budget.bytes_to_read(session, request, sum(len(s.queries) for s in samples if isinstance(s, Sample)))
-        budget.announce(index, size, progress)
+        budget.announce(index, session, size, progress)
         budget.require_affordable(session, request, size)
     return samples, size
 

@@ -35,6 +35,7 @@ class Request:
     at_least: float | None = None
     scope: Scope = field(default_factory=Scope)
     max_scan: int | None = None
+    jobs: int = 1  # connections. They change no figure, so no baseline records them.
     dry_run: bool = False
     diagnose: bool = True
 

@@ -269,3 +269,25 @@ class Store(ABC):
 
     @abstractmethod
     def session(self, index: Index, scope: Scope) -> AbstractContextManager[Session]: ...
+
+
+class Snapshot(ABC):
+    """One view of some rows, in which the indexes over them can be measured side by side."""
+
+    indexes: Sequence[Index]  # those that one scan serves
+
+    @abstractmethod
+    def session(self, index: Index, alone: bool = False) -> AbstractContextManager[Session]:
+        """Unless it is `alone`, another may be opened and closed within it, and its failure spoils no other."""
+
+    @abstractmethod
+    def scan(self, readers: Sequence[tuple[Session, Sequence[str]]]) -> Iterator[Sequence[Block]]:
+        """In one pass, what each session's own `scan` of these groups would yield. A block may be empty."""
+
+
+class SharingStore(Store):
+    """A store that can share one scan between indexes, and split it between connections. None has to."""
+
+    @abstractmethod
+    def snapshot(self, indexes: Sequence[Index], scope: Scope, jobs: int) -> AbstractContextManager[Snapshot]:
+        """For the first index, and any of the others that can share its scan; over up to `jobs` connections."""

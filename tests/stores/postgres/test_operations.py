@@ -1,11 +1,9 @@
 """What production does to a measurement: rights, poolers, standbys, locks, timeouts and Ctrl-C."""
 
 import os
-import shutil
 import signal
 import subprocess
 import sys
-import time
 
 import psycopg
 import pytest
@@ -16,24 +14,15 @@ from asktwice.model.progress import Progress
 from asktwice.stores import open_store
 from asktwice.stores.postgres import table
 from asktwice.stores.postgres.installation import find_binaries
-from asktwice.stores.postgres.private import private_server, unprivileged
+from asktwice.stores.postgres.private import private_server
 from command import asktwice, codes, finding
-from postgres_kit import clustered, scratch_database
-
-OURS = "FROM pg_stat_activity WHERE application_name = 'asktwice' AND datname = current_database()"
+from postgres_kit import OURS, clustered, eventually, pgbouncer, scratch_database
 
 
 @pytest.fixture
 def items(db):
     db.load(clustered(600))
     return db
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def setting(result, name):
@@ -179,27 +168,13 @@ def test_a_standbys_recovery_conflict_is_retried_once(items, binaries, conflicts
 
 
 def test_pgbouncer_in_transaction_mode_gets_its_connection_back_clean(items):
-    pgbouncer = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
-    if not pgbouncer:
-        pytest.skip("pgbouncer is not installed")
-    folder = items.server.folder
-    (folder / "pgbouncer.ini").write_text(
-        f"[databases]\n* = host={folder} port=5432 user=postgres\n[pgbouncer]\nunix_socket_dir = {folder}\n"
-        "listen_port = 6432\nauth_type = any\npool_mode = transaction\ndefault_pool_size = 1\n"
-    )
-    pooled = f"host={folder} port=6432 user=postgres dbname={items.name}"
-    with subprocess.Popen([pgbouncer, "-q", folder / "pgbouncer.ini"], **unprivileged()) as process:
-        try:
-            eventually((folder / ".s.PGSQL.6432").exists)
-            with psycopg.connect(pooled, autocommit=True) as client:
-                state = "SELECT pg_backend_pid(), '[1]'::vector, current_setting('hnsw.ef_search'), "
-                state += "current_setting('enable_seqscan'), (SELECT count(*) FROM pg_prepared_statements)"
-                before = client.execute(state).fetchall()
-                narrow = ("--set", "hnsw.ef_search=12")
-                assert items.recall(*narrow, target=pooled).results == items.recall(*narrow).results
-                assert client.execute(state).fetchall() == before
-        finally:
-            process.terminate()
+    with pgbouncer(items, pool_size=1) as pooled, psycopg.connect(pooled, autocommit=True) as client:
+        state = "SELECT pg_backend_pid(), '[1]'::vector, current_setting('hnsw.ef_search'), "
+        state += "current_setting('enable_seqscan'), (SELECT count(*) FROM pg_prepared_statements)"
+        before = client.execute(state).fetchall()
+        narrow = ("--set", "hnsw.ef_search=12")
+        assert items.recall(*narrow, target=pooled).results == items.recall(*narrow).results
+        assert client.execute(state).fetchall() == before
 
 
 def test_pg_variables_are_a_target(items, monkeypatch):
@@ -239,6 +214,7 @@ def test_the_first_pgvector_with_hnsw_is_measured():
     with private_server(find_binaries(Progress(), 15)) as server, scratch_database(server) as db:
         db.load(clustered(2000))
         assert db.recall("--at-least", 0.8).code == 0
+        assert db.recall("--jobs", 2).results == db.recall().results
         assert db.recall("--at-least", 0.8, "--set", "hnsw.ef_search=3").code == 1
         assert db.recall("--set", "hnsw.iterative_scan=strict_order").code == 2
 

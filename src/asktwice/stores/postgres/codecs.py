@@ -1,4 +1,4 @@
-"""pgvector's types between the wire and numpy. Values come in binary and go out as text."""
+"""pgvector's types between the wire and numpy. Values come in binary; dense ones go out so too."""
 
 import struct
 from abc import ABC, abstractmethod
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from asktwice.model.errors import Refusal
 from asktwice.model.vectors import Vectors
+from asktwice.stores.postgres.wire import Packed
 from asktwice.stores.protocol import Value
 
 Bytes = NDArray[np.uint8]
@@ -27,6 +28,10 @@ class Codec(ABC):
 
     @abstractmethod
     def text(self, value: Value) -> str: ...
+
+    def parameter(self, value: Value) -> str | Packed:
+        """For a statement that casts it straight to this type."""
+        return self.text(value)
 
 
 class FixedWidth(Codec):
@@ -52,10 +57,13 @@ class Dense(FixedWidth):
         # Nine digits name a float32 exactly.
         return "[" + ("%.9g," * len(value) % tuple(value.tolist()))[:-1] + "]"
 
+    def parameter(self, value: Value) -> Packed:
+        return Packed(struct.pack(">HH", len(value), 0) + value.astype(self._dtype.newbyteorder(">")).tobytes())
+
 
 class Bits(FixedWidth):
     def from_matrix(self, fields: Bytes) -> Vectors:
-        return np.ascontiguousarray(fields[:, 4:])
+        return fields[:, 4:].copy()
 
     def values(self, fields: Sequence[bytes]) -> list[Value]:
         return [

@@ -50,9 +50,11 @@ def find_knob(
     return Knob(name, current, least, lists, too_low="too-few-probes", companions=companions)
 
 
-def how_to_apply(transaction: Transaction, settings: SessionSettings, scope: Scope, values: Settings) -> str:
+def how_to_apply(
+    transaction: Transaction, catalog: Catalog, settings: SessionSettings, scope: Scope, values: Settings
+) -> str:
     """At the level that wins for whoever was measured."""
-    sources = {setting.name: setting.source for setting in settings.in_force()}
+    sources = {setting.name: setting.source for setting in settings.in_force(catalog.index.access_method)}
     database = transaction.value("SELECT quote_ident(current_database())")
     lines = []
     for name, value in values.items():

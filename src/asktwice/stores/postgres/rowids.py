@@ -14,8 +14,9 @@ FIRST_FOREIGN_ID = 1 << 62
 
 
 class RowIds:
-    def __init__(self) -> None:
-        self._ordinals: dict[int, int] = {}
+    def __init__(self, relations: Iterable[int]) -> None:
+        # Ties go by id, so an id must not depend on which partition happens to be read first.
+        self._ordinals = {relation: ordinal for ordinal, relation in enumerate(relations)}
         self._foreign: dict[tuple[str | None, ...], int] = {}
 
     def _prefix(self, relation: int) -> int:
@@ -50,8 +51,8 @@ class RowIds:
             if 0 <= row < FIRST_FOREIGN_ID:
                 by_relation.setdefault(relations[row >> _TID_BITS], []).append(row)
         everywhere = _among([row for rows in by_relation.values() for row in rows])
-        if len(relations) == 1 and by_relation:
-            return f"{everywhere} AND tableoid = {relations[0]}"
+        if len(by_relation) == 1:
+            return f"{everywhere} AND tableoid = {next(iter(by_relation))}"
         each = [f"(tableoid = {relation} AND {_among(rows)})" for relation, rows in by_relation.items()]
         return f"{everywhere} AND ({' OR '.join(each) or 'false'})"
 

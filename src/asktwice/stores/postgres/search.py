@@ -1,11 +1,12 @@
 """Ask the index, and prove from the plan of the very statement which path answered."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 from asktwice.model.verdict import Finding
 from asktwice.stores.postgres.plans import TOWARDS_THE_INDEX, path_of, require_our_index
 from asktwice.stores.postgres.table import Table
-from asktwice.stores.postgres.transaction import Outcome, cells, explained, plan_in
+from asktwice.stores.postgres.transaction import Outcome, Parameters, Transaction, cells, dealt, explained, plan_in
 from asktwice.stores.protocol import Answer, Path, Query
 
 _NO_DISTANCE = (None, b"NaN")
@@ -26,28 +27,40 @@ class IndexSearch:
         where = f" WHERE {' AND '.join(conditions)}" if conditions else ""
         return f"SELECT tableoid, ctid, {distance} FROM {table.sql}{where} ORDER BY 3 LIMIT {depth}"
 
-    def search(self, queries: Sequence[Query], depth: int, timed: bool) -> list[Answer]:
+    def search(self, queries: Sequence[Query], depth: int, timed: bool, shared: bool = False) -> list[Answer]:
+        """If `shared`, the connections of --jobs each take some of the queries."""
         table, transaction = self._table, self._table.transaction
         statement = self.statement(depth)
         bound = [table.bind(query) for query in queries]
         if self._steered and not self._asked_unsteered:
             self._ask_unsteered(statement, bound[0])
-        with transaction.scoped(TOWARDS_THE_INDEX if self._steered else {}):
-            # The planner weighs the group's value, but never the vector's.
-            examples = {query.group: parameters for query, parameters in zip(queries, bound, strict=True)}
-            plans = map(plan_in, transaction.pipeline(explained(statement), list(examples.values())))
-            paths = {}
-            for group, plan in zip(examples, plans, strict=True):
-                if self._steered:
-                    require_our_index(plan, table.catalog)
-                paths[group] = path_of(plan, table.catalog)
-            outcomes = transaction.attempt(statement, bound, timed)
+        with (
+            transaction.scoped(TOWARDS_THE_INDEX if self._steered else {}),
+            table.crew.hands(statement, bound[0]) if shared else nullcontext([transaction]) as hands,
+        ):
+            shares = dealt(list(zip(queries, bound, strict=True)), len(hands))
+            paths = [self._paths(hand, statement, share) for hand, share in zip(hands, shares, strict=True)]
+            outcomes = transaction.attempt(statement, bound, timed, hands[1:])
             if self._steered:  # a concurrent ANALYZE may have changed the planner's mind meanwhile
-                require_our_index(transaction.explain(statement, bound[-1]), table.catalog)
+                for hand in hands:
+                    require_our_index(hand.explain(statement, bound[-1]), table.catalog)
         return [
-            Answer(self._ids(outcome), *paths[query.group], outcome.error, outcome.seconds)
-            for query, outcome in zip(queries, outcomes, strict=True)
+            Answer(self._ids(outcome), *paths[at % len(paths)][query.group], outcome.error, outcome.seconds)
+            for at, (query, outcome) in enumerate(zip(queries, outcomes, strict=True))
         ]
+
+    def _paths(
+        self, transaction: Transaction, statement: str, bound: Sequence[tuple[Query, Parameters]]
+    ) -> dict[str | None, tuple[Path, str]]:
+        """By group: the planner weighs the group's value, but never the vector's."""
+        examples = {query.group: parameters for query, parameters in bound}
+        plans = map(plan_in, transaction.pipeline(explained(statement), list(examples.values())))
+        paths = {}
+        for group, plan in zip(examples, plans, strict=True):
+            if self._steered:
+                require_our_index(plan, self._table.catalog)
+            paths[group] = path_of(plan, self._table.catalog)
+        return paths
 
     def _ids(self, outcome: Outcome) -> list[int]:
         """A sort pads a short list with rows that have no vector; they are no answer."""

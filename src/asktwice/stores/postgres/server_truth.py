@@ -8,7 +8,7 @@ import numpy as np
 from asktwice.model.metric import Metric
 from asktwice.model.progress import Progress
 from asktwice.model.vectors import NO_ROW, Ids, Ranked
-from asktwice.stores.postgres.plans import clear_of_ordering_indexes
+from asktwice.stores.postgres.plans import clear_of_ordering_indexes, ordering_indexes, refuse_indexed_truth
 from asktwice.stores.postgres.rowids import ctid_array
 from asktwice.stores.postgres.table import Table
 from asktwice.stores.postgres.transaction import Parameters, cells
@@ -38,8 +38,13 @@ class ServerTruth:
 
     def _run(self, statement: str, bound: Sequence[Parameters]) -> list[Measured]:
         table = self._table
-        with clear_of_ordering_indexes(table.transaction, table.catalog, statement, bound[0]):
-            results = table.transaction.pipeline(statement, bound)
+        with (
+            clear_of_ordering_indexes(table.transaction, table.catalog, statement, bound[0]),
+            table.crew.hands(statement, bound[0]) as hands,
+        ):
+            for helper in hands[1:]:
+                refuse_indexed_truth(ordering_indexes(helper.explain(statement, bound[0]), table.catalog))
+            results = table.transaction.pipeline(statement, bound, hands[1:])
         return [
             {
                 table.ids.from_text(relation, ctid): (float(distance), float(norm))
@@ -52,8 +57,9 @@ class ServerTruth:
     def nearest(self, queries: Sequence[Query], depth: int, progress: Progress) -> tuple[Ranked, ...]:
         progress.start("Scanning on the server, once a query", len(queries))
         found: list[Measured] = []
-        for start in range(0, len(queries), _SCANS_A_ROUND_TRIP):
-            bound = [self._table.bind(query) for query in queries[start : start + _SCANS_A_ROUND_TRIP]]
+        step = _SCANS_A_ROUND_TRIP * self._table.crew.jobs
+        for start in range(0, len(queries), step):
+            bound = [self._table.bind(query) for query in queries[start : start + step]]
             found += self._run(f"{self._select()} LIMIT {depth}", bound)
             progress.advance(len(bound))
         return (ranked_from(found, depth),)

@@ -23,11 +23,11 @@ from asktwice.stores.postgres.identity import Identity
 from asktwice.stores.postgres.search import IndexSearch
 from asktwice.stores.postgres.server_truth import ServerTruth
 from asktwice.stores.postgres.settings import SessionSettings
-from asktwice.stores.postgres.space import find_spaces
+from asktwice.stores.postgres.space import Spaces, find_spaces
 from asktwice.stores.postgres.sqltext import signs
 from asktwice.stores.postgres.statement import StatementSearch
 from asktwice.stores.postgres.statement_truth import StatementTruth
-from asktwice.stores.postgres.table import Table
+from asktwice.stores.postgres.table import Common, Table
 from asktwice.stores.postgres.transaction import Transaction, cells
 from asktwice.stores.protocol import (
     Answer,
@@ -50,16 +50,13 @@ _OWN_SET_UNSEEN = "A SET that the application makes in its own sessions cannot b
 
 
 class PostgresSession(Session):
-    def __init__(self, transaction: Transaction, catalog: Catalog, scope: Scope) -> None:
-        index = catalog.index
-        self.scope = scope
-        # Values travel as text and must come back the same.
-        transaction.set({"extra_float_digits": "3", "DateStyle": "ISO"})
-        self.settings = SessionSettings(transaction, scope, index.access_method)
-        spaces = find_spaces(catalog, scope.metric or _ranked_by(scope, catalog))
-        self.table = table = Table(transaction, catalog, spaces, scope)
-        # Outside any savepoint, so the lock lasts and no rewrite can move the rows.
-        transaction.raw(f"SELECT FROM {table.sql} LIMIT 0")
+    def __init__(
+        self, transaction: Transaction, catalog: Catalog, scope: Scope, settings: SessionSettings, common: Common
+    ) -> None:
+        self.scope, self.settings = scope, settings
+        spaces = spaces_for(catalog, scope)
+        self.table = table = Table(transaction, catalog, spaces, scope, common)
+        self._experimenting = False
         if scope.where is not None:
             with blame("--where", "Give a condition on the table's columns."), transaction.scoped():
                 transaction.explain(f"SELECT {table.source()}")
@@ -90,6 +87,7 @@ class PostgresSession(Session):
                 "Write the truth without shortlists, or leave it out to use the table's exact nearest rows.",
             )
         self.reference = StatementTruth(table, truth, identity)
+        table.crew.fall_short("a --truth-statement runs on one")
         table.carried = list(dict.fromkeys([*table.carried, *truth.table_columns]))
 
     @cached_property
@@ -140,7 +138,11 @@ class PostgresSession(Session):
     ) -> list[Answer]:
         with self.table.transaction.scoped():
             self.settings.apply(settings or {}, "--knob")
-            answers = self._searcher.search(queries, depth, timed)
+            # An experiment may read the server's counters, which are each connection's own.
+            if isinstance(self._searcher, IndexSearch) and not (timed or self._experimenting):
+                answers = self._searcher.search(queries, depth, timed, shared=True)
+            else:
+                answers = self._searcher.search(queries, depth, timed)
         self.settings.check_names_again()
         return answers
 
@@ -188,29 +190,39 @@ class PostgresSession(Session):
 
     @contextmanager
     def experiments(self) -> Iterator[None]:
+        self._experimenting = True
         try:
             with self.table.transaction.scoped():
                 yield
         except psycopg.Error as error:
             raise refusal_for(error, connection_lost=error.sqlstate is None) from None
+        finally:
+            self._experimenting = False
 
     def diagnose(self, lab: Lab) -> list[Finding]:
         return diagnose(self, lab)
 
     def how_to_apply(self, settings: Settings) -> str:
-        return remedies.how_to_apply(self.table.transaction, self.settings, self.scope, settings)
+        return remedies.how_to_apply(self.table.transaction, self.table.catalog, self.settings, self.scope, settings)
 
     def how_to_rebuild(self) -> str:
         return remedies.how_to_rebuild(self.table.transaction, self.table.catalog)
 
     def context(self, census: Census | None) -> Context:
-        in_force = self.settings.in_force()
+        method = self.table.catalog.index.access_method
+        in_force = self.settings.in_force(method)
         covered, details = coverage(self.table, self.settings.role, census)
         of_truth = self.reference.findings if isinstance(self.reference, StatementTruth) else []
         return Context(
             settings=in_force,
             definition=self.table.catalog.definition.statement,
-            findings=(*self._searcher.findings, *of_truth, *covered, *self.settings.findings(in_force)),
+            findings=(
+                *self._searcher.findings,
+                *of_truth,
+                *covered,
+                *self.settings.findings(method),
+                *self.table.crew.findings,
+            ),
             notes=(_OWN_SET_UNSEEN,) if in_force else (),
             details={"role": self.settings.role, "settings_of": self.scope.settings_of, **details},
         )
@@ -227,6 +239,10 @@ class _Reduced:
         with blame("The index cannot hold a query", "Rescale the queries."), self._table.transaction.scoped():
             result = self._table.transaction.raw(f"SELECT {reduction} FROM unnest($1::text[]) AS v", texts)
         return spaces.indexed.codec.values([row[0] for row in cells(result)])
+
+
+def spaces_for(catalog: Catalog, scope: Scope) -> Spaces:
+    return find_spaces(catalog, scope.metric or _ranked_by(scope, catalog))
 
 
 def _ranked_by(scope: Scope, catalog: Catalog) -> Metric | None:

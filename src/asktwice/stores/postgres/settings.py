@@ -16,7 +16,7 @@ from asktwice.stores.protocol import Scope, Setting
 
 # Asking an access method about itself loads its library, which LOAD would need a superuser for. Until
 # then its settings are unlisted, and any name or value is accepted in silence.
-_LOAD_LIBRARIES = """
+LOAD_LIBRARIES = """
     SELECT pg_catalog.pg_indexam_has_property(oid, 'can_order') FROM pg_catalog.pg_am
     WHERE oid IN (SELECT amopmethod FROM pg_catalog.pg_amop WHERE amoppurpose = 'o')"""
 _KNOWN = "SELECT lower(name) AS name, setting, source, boot_val, context, category FROM pg_catalog.pg_settings"
@@ -40,10 +40,9 @@ _ALIKE = 0.7
 class SessionSettings:
     """Applies --settings-of, then --set."""
 
-    def __init__(self, transaction: Transaction, scope: Scope, access_method: str) -> None:
+    def __init__(self, transaction: Transaction, scope: Scope) -> None:
         self._transaction, self._scope = transaction, scope
-        self._prefix = f"{access_method}."
-        transaction.raw(_LOAD_LIBRARIES)
+        transaction.raw(LOAD_LIBRARIES)
         self._known = self._read_known()
         self._defaults = transaction.records(sql_file("role_settings"))
         self._sources: dict[str, str] = {}
@@ -144,9 +143,9 @@ class SessionSettings:
     def knows(self, name: str) -> bool:
         return name.lower() in self._known
 
-    def in_force(self) -> tuple[Setting, ...]:
+    def in_force(self, access_method: str) -> tuple[Setting, ...]:
         """The access method's settings, and whatever the user set."""
-        names = [name for name in self._known if name.startswith(self._prefix)]
+        names = [name for name in self._known if name.startswith(f"{access_method}.")]
         names += [name.lower() for name in self._scope.settings if name.lower() not in names]
         return tuple(
             Setting(name, HIDDEN if names_a_secret(name) else self.current(name) or "", self._source(name))
@@ -159,7 +158,7 @@ class SessionSettings:
         source = str(self._known[name]["source"])
         return _SOURCES.get(source, source)
 
-    def findings(self, in_force: tuple[Setting, ...]) -> list[Finding]:
+    def findings(self, access_method: str) -> list[Finding]:
         findings = [
             Finding(
                 "setting-assumed",
@@ -171,8 +170,8 @@ class SessionSettings:
         ]
         if self.borrowed_from:
             return findings
-        for setting in in_force:
-            if setting.name.startswith(self._prefix) and setting.source != "--set":
+        for setting in self.in_force(access_method):
+            if setting.name.startswith(f"{access_method}.") and setting.source != "--set":
                 findings += self._other_defaults(setting)
         return findings
 

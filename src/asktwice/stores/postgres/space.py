@@ -1,7 +1,7 @@
 """Which vectors an index is judged against, and how a query reaches what the index holds."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from asktwice.model.errors import InputError
 from asktwice.model.metric import Metric
@@ -23,6 +23,7 @@ class Space:
     codec: Codec
     metric: Metric | None
     operator: str
+    column: str | None = None  # if the values are a column's, as it stores them
 
     def distance(self, query: str) -> str:
         return f"{self.value} {self.operator} {query}"
@@ -54,13 +55,14 @@ def find_spaces(catalog: Catalog, metric: Metric | None) -> Spaces:
         codec or Text(),
         index.metric if codec else None,
         index.operator_sql(),
+        index.column_name,
     )
     reduction = _reduction(catalog) if codec else None
     if reduction is None:
         if metric is None or metric is indexed.metric:
             return Spaces(indexed, indexed)
         _check(metric, indexed.metric, index.name)
-        judged = Space(indexed.value, indexed.type, indexed.codec, metric, index.operator_sql(_SIGNS[metric]))
+        judged = replace(indexed, metric=metric, operator=index.operator_sql(_SIGNS[metric]))
         return Spaces(judged, indexed)
     source, expression = reduction
     # Signs keep only a vector's direction, and so does normalising it.
@@ -71,7 +73,8 @@ def find_spaces(catalog: Catalog, metric: Metric | None) -> Spaces:
     type_name = "halfvec" if source.type_name == "halfvec" else "vector"
     full_type = f"{index.operator_schema}.{type_name}"
     operator = index.operator_sql(_SIGNS[metric])
-    judged = Space(f"({source.sql}::{full_type})", full_type, PGVECTOR_CODECS[type_name], metric, operator)
+    column = source.name if source.type_name == type_name else None
+    judged = Space(f"({source.sql}::{full_type})", full_type, PGVECTOR_CODECS[type_name], metric, operator, column)
     return Spaces(judged, indexed, source, expression)
 
 

@@ -2,30 +2,29 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import psycopg
 
-from asktwice.model.errors import InputError, Refusal
+from asktwice.model.errors import InputError
 from asktwice.stores.postgres.catalog import (
     Ordering,
-    index_gone,
     list_orderings,
-    read_catalog,
     read_definition,
     unquote_name,
 )
-from asktwice.stores.postgres.failures import blame
+from asktwice.stores.postgres.crew import Crew
 from asktwice.stores.postgres.session import PostgresSession
+from asktwice.stores.postgres.snapshot import PostgresSnapshot
 from asktwice.stores.postgres.target import name_of, parse_target
 from asktwice.stores.postgres.transaction import Transaction, snapshot
-from asktwice.stores.protocol import LOCKED, Index, Scope, Store
+from asktwice.stores.protocol import LOCKED, Index, Scope, SharingStore
 
 _NAME_PART = re.compile(r'"(?:[^"]|"")*"|[^.]+')
 _LISTING_LOCK_TIMEOUT = "200ms"
 
 
-class PostgresStore(Store):
+class PostgresStore(SharingStore):
     def __init__(self, target: str) -> None:
         self._keywords = parse_target(target)
 
@@ -64,27 +63,13 @@ class PostgresStore(Store):
 
     @contextmanager
     def session(self, index: Index, scope: Scope) -> Iterator[PostgresSession]:
-        with snapshot(self._keywords) as transaction:
-            if "lock_timeout" in scope.settings:  # the catalog is read before the other settings apply
-                with blame("--set", "Give a value that it takes."):
-                    transaction.set({"lock_timeout": scope.settings["lock_timeout"]})
-            orderings = list_orderings(transaction)
-            wanted = (index.index, index.position, index.operator)
-            ordering = next((o for o in orderings if (o.name, o.position, o.operator) == wanted), None)
-            if ordering is None:
-                raise index_gone(index.index)
-            if not ordering.valid:
-                raise _invalid(ordering)
-            yield PostgresSession(transaction, read_catalog(transaction, ordering, orderings), scope)
+        with self.snapshot([index], scope, 1) as opened, opened.session(index, alone=True) as session:
+            yield session
 
-
-def _invalid(index: Ordering) -> Refusal:
-    if index.partitioned:
-        cause, remedy = "a partition lacks its part", "Build and attach the index on every partition."
-    else:
-        cause = "its build failed or is still running"
-        remedy = f"Wait for the build, or rebuild it:\nREINDEX INDEX CONCURRENTLY {index.name};"
-    return Refusal("invalid-index", f"The index is invalid, so no query uses it: {cause}.", remedy)
+    @contextmanager
+    def snapshot(self, indexes: Sequence[Index], scope: Scope, jobs: int) -> Iterator[PostgresSnapshot]:
+        with snapshot(self._keywords) as transaction, closing(Crew(transaction, self._keywords, jobs)) as crew:
+            yield PostgresSnapshot(transaction, crew, indexes, scope)
 
 
 def _top_level(orderings: Sequence[Ordering]) -> list[Ordering]:

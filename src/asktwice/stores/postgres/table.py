@@ -1,30 +1,49 @@
 """The rows that a search may return: drawn, scanned and looked up, never through the index."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
 
 from asktwice.model.vectors import Block
-from asktwice.stores.postgres.blocks import BlockDecoder, copy_rows, fields_of
+from asktwice.stores.postgres.blocks import BlockDecoder, Reader, fields_of
 from asktwice.stores.postgres.catalog import Catalog, Column, Relation, quote_text
-from asktwice.stores.postgres.plans import clear_of_ordering_indexes, table_scans
+from asktwice.stores.postgres.crew import Crew
+from asktwice.stores.postgres.pieces import Pieces, within
+from asktwice.stores.postgres.plans import clear_of_ordering_indexes, ordering_indexes, table_scans
 from asktwice.stores.postgres.rowids import RowIds, ctid_of
 from asktwice.stores.postgres.space import Spaces
 from asktwice.stores.postgres.sqltext import self_contained
-from asktwice.stores.postgres.transaction import Transaction, cells, decoded
+from asktwice.stores.postgres.transaction import Plan, Transaction, cells, decoded
+from asktwice.stores.postgres.wire import CopyRows, Packed
 from asktwice.stores.protocol import Census, Cost, Query, Row, Scope, Value
 
 _BLOCK_BYTES = 8 << 20
 _IDS_A_STATEMENT = 4000
 
 
+class Common:
+    """What the tables of one snapshot's sessions share. They all have the same rows in scope."""
+
+    def __init__(self, catalog: Catalog, crew: Crew) -> None:
+        self.crew = crew
+        self.ids = RowIds(relation.oid for relation in catalog.relations)
+        self.draws: dict[int, tuple[int, list[int]]] = {}  # by seed: how many rows were asked for, and those found
+
+
+def table_sql(catalog: Catalog, scope: Scope) -> str:
+    """An index on a parent does not cover its inheritance children. A user's statement reads them."""
+    index = catalog.index
+    return index.table_name if index.partitioned or scope.statement is not None else f"ONLY {index.table_name}"
+
+
 class Table:
-    def __init__(self, transaction: Transaction, catalog: Catalog, spaces: Spaces, scope: Scope) -> None:
+    def __init__(
+        self, transaction: Transaction, catalog: Catalog, spaces: Spaces, scope: Scope, common: Common
+    ) -> None:
         self.transaction, self.catalog, self.spaces = transaction, catalog, spaces
-        self.ids = RowIds()
+        self.ids, self.crew, self._draws = common.ids, common.crew, common.draws
         index = catalog.index
-        # An index on a parent does not cover its inheritance children. A user's statement reads them.
-        self.whole_family = index.partitioned or scope.statement is not None
-        self.sql = index.table_name if self.whole_family else f"ONLY {index.table_name}"
+        self.sql = table_sql(catalog, scope)
+        self.whole_family = self.sql == index.table_name
         self.per = catalog.column(scope.per, "--per") if scope.per else None
         where = None if scope.where is None else self_contained(scope.where, "--where")
         self.filters = [f"({part})" for part in (catalog.definition.predicate, where) if part]
@@ -46,9 +65,9 @@ class Table:
         assert self.per is not None
         return f"{self.per.sql}::{self.per.type} = {parameter}::{self.per.type}"
 
-    def bind(self, query: Query) -> list[str | None]:
+    def bind(self, query: Query) -> list[str | Packed | None]:
         """$1 is the query, and $2 its group."""
-        return [self.spaces.judged.codec.text(query.value), *([query.group] if self.per else [])]
+        return [self.spaces.judged.codec.parameter(query.value), *([query.group] if self.per else [])]
 
     def _with_groups(self, columns: str, groups: Sequence[str], *conditions: str) -> str:
         """FROM for rows `r` with their position `g.n` in `groups`. The server decides what is equal."""
@@ -60,17 +79,20 @@ class Table:
             f"JOIN unnest(ARRAY[{listed}]) WITH ORDINALITY AS g(v, n) ON r.grp = g.v::{self.per.type}"
         )
 
-    def _select_blocks(self, groups: Sequence[str], *conditions: str) -> tuple[str, BlockDecoder]:
-        spaces = [self.spaces.judged, self.spaces.indexed][: 2 if self.spaces.source else 1]
-        inner = ", ".join(f"{space.value} AS v{number}" for number, space in enumerate(spaces))
-        outer = ", ".join(f"r.v{number}" for number in range(len(spaces)))
-        rows = self._with_groups(f"tableoid AS rel, ctid AS tid, {inner}", groups, *conditions)
-        decoder = BlockDecoder(self.ids, [space.codec for space in spaces], bool(groups))
-        return f"SELECT r.rel, r.tid, g.n - 1, {outer} {rows}", decoder
+    def _select_blocks(self, decoder: BlockDecoder, *conditions: str) -> str:
+        inner = ", ".join(f"{value} AS v{number}" for number, value in enumerate(decoder.values))
+        outer = ", ".join(f"r.v{number}" for number in range(len(decoder.values)))
+        rows = self._with_groups(f"tableoid AS rel, ctid AS tid, {inner}", decoder.groups, *conditions)
+        return f"SELECT r.rel, r.tid, g.n - 1, {outer} {rows}"
 
     def _read(self, statement: str, *parameters: object) -> list[tuple[bytes, ...]]:
         with clear_of_ordering_indexes(self.transaction, self.catalog, statement, parameters):
             return cells(self.transaction.raw(statement, *parameters))
+
+    def _pick(self, statement: str) -> list[tuple[bytes, ...]]:
+        """For a few thousand rows by their places, the planner would rather read a small table once more."""
+        with self.transaction.scoped({"random_page_cost": "0"}):
+            return self._read(statement)
 
     def cost(self) -> tuple[Cost, int]:
         """Bytes to read and rows to expect, from the plan of the scan."""
@@ -94,23 +116,51 @@ class Table:
         return judged.codec.values(found[0])[0] if found else None
 
     def scan(self, groups: Sequence[str]) -> Iterator[Block]:
-        statement, decoder = self._select_blocks(groups)
-        with clear_of_ordering_indexes(self.transaction, self.catalog, statement):
-            yield from decoder.from_copy(self.transaction.copy_out(statement, _BLOCK_BYTES))
+        return (block for (block,) in self.scan_for([(self.spaces, groups)]))
+
+    def scan_for(self, readers: Sequence[Reader]) -> Iterator[list[Block]]:
+        decoder = BlockDecoder(self.ids, readers)
+        return map(decoder.from_copy, self._copy(lambda *conditions: self._select_blocks(decoder, *conditions)))
 
     def texts(self) -> Iterator[tuple[int, str]]:
         """Every row in scope, for values that only the server understands."""
-        statement = f"SELECT tableoid, ctid, {self.spaces.judged.value}::text {self.source()}"
-        with clear_of_ordering_indexes(self.transaction, self.catalog, statement):
-            for messages in copy_rows(self.transaction.copy_out(statement, _BLOCK_BYTES)):
-                for relation, ctid, text in map(fields_of, messages):
-                    yield self.ids.from_binary(relation, ctid), text.decode()
+        columns = f"tableoid, ctid, {self.spaces.judged.value}::text"
+        for rows in self._copy(lambda *conditions: f"SELECT {columns} {self.source(*conditions)}"):
+            for relation, ctid, text in fields_of(rows):
+                yield self.ids.from_binary(relation, ctid), text.decode()
+
+    def _copy(self, select: Callable[..., str]) -> Iterator[CopyRows]:
+        """`select` gives the statement, under any further conditions."""
+        transaction = self.transaction
+        with clear_of_ordering_indexes(transaction, self.catalog, select()) as plan:
+            if pieces := self._pieces(plan):
+                # A parallel plan would have each connection's workers read every page.
+                serial = {"max_parallel_workers_per_gather": "0"}
+                with transaction.scoped(serial), self.crew.hands(select()) as hands:
+                    ranges = pieces.ranges(len(hands))
+                    selects = [select(*within(pages)) for pages in ranges]
+                    plans = [hand.explain(statement) for hand, statement in zip(hands, selects, strict=False)]
+                    if len(ranges) > 1:
+                        if pieces.are_read_once(ranges, plans) and not ordering_indexes({"Plans": plans}, self.catalog):
+                            yield from transaction.copy_out(selects, _BLOCK_BYTES, hands[1:])
+                            return
+                        self.crew.fall_short("the server would read the whole table for each range of its pages")
+            yield from transaction.copy_out([select()], _BLOCK_BYTES)
+
+    def _pieces(self, plan: Plan) -> Pieces | None:
+        if not self.crew.wanted:
+            return None
+        pieces = Pieces(self.catalog, plan, self.transaction.value("SELECT current_setting('block_size')::int"))
+        if pieces.is_selective:
+            self.crew.fall_short("an index serves the filter, so one connection read just its rows")
+            return None
+        return pieces
 
     def fetch(self, ids: Sequence[int], groups: Sequence[str]) -> Iterator[Block]:
         for condition in self._picking(ids):
-            statement, decoder = self._select_blocks(groups, condition)
-            if found := self._read(statement):
-                yield decoder.from_fields(found)
+            decoder = BlockDecoder(self.ids, [(self.spaces, groups)])
+            if found := self._pick(self._select_blocks(decoder, condition)):
+                yield from decoder.from_fields(found)
 
     def _picking(self, ids: Sequence[int]) -> Iterator[str]:
         rest = iter(sorted(set(ids)))
@@ -128,8 +178,10 @@ class Table:
         return f"pg_catalog.hashtidextended(ctid, {seed}::int8{salt})"
 
     def draw(self, count: int, seed: int) -> list[Row]:
-        places = self._read(f"SELECT tableoid, ctid {self.source()} ORDER BY {self._shuffled(seed)} LIMIT {count}")
-        return self.rows([self.ids.from_binary(*place) for place in places])
+        if count > self._draws.get(seed, (-1,))[0]:
+            places = self._read(f"SELECT tableoid, ctid {self.source()} ORDER BY {self._shuffled(seed)} LIMIT {count}")
+            self._draws[seed] = count, [self.ids.from_binary(*place) for place in places]
+        return self.rows(self._draws[seed][1][:count])
 
     def draw_within(self, counts: Mapping[str, int], seed: int) -> list[Row]:
         rows = self._with_groups(f"tableoid AS rel, ctid AS tid, {self._shuffled(seed)} AS lot", list(counts))
@@ -147,7 +199,7 @@ class Table:
         columns = ", ".join([f"{judged.value}{judged.codec.cast}", *(f"{c.sql}::text" for c in extras)])
         rows = {}
         for condition in self._picking(ids):
-            found = self._read(f"SELECT tableoid, ctid, {columns} {self.source(condition)}")
+            found = self._pick(f"SELECT tableoid, ctid, {columns} {self.source(condition)}")
             for fields, value in zip(found, judged.codec.values([row[2] for row in found]), strict=True):
                 row = self.ids.from_binary(*fields[:2])
                 texts = {c.name: decoded(cell) for c, cell in zip(extras, fields[3:], strict=True)}
@@ -165,7 +217,7 @@ class Table:
         names = self.ids.foreign_names()
         columns = "".join(f", {column.sql}::text" for column in self.key)
         for condition in self._picking(ids):
-            for fields in self._read(f"SELECT tableoid, ctid{columns} FROM {self.sql} WHERE {condition}"):
+            for fields in self._pick(f"SELECT tableoid, ctid{columns} FROM {self.sql} WHERE {condition}"):
                 row = self.ids.from_binary(*fields[:2])
                 names[row] = self._name(row, [text.decode() for text in fields[2:]])
         return [names.get(row) or self._name(row, ()) for row in ids]

@@ -1,29 +1,27 @@
 """One read-only snapshot, and the few ways in which we talk to it."""
 
 import json
-import logging
-import selectors
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from importlib.resources import files
 from typing import Any, TypeAlias
 
 import psycopg
-from psycopg import errors, pq
+from psycopg import errors, pq, sql
 from psycopg.pq.abc import PGresult
 from psycopg.rows import dict_row
 
+from asktwice.model.errors import Refusal
+from asktwice.stores.postgres import wire
 from asktwice.stores.postgres.failures import is_the_statements_fault, message_of, refusal_for
 from asktwice.stores.postgres.target import connect
 
 LOCK_TIMEOUT = "5s"
 _CANCEL_SECONDS = 5.0
-
-# Ctrl-C in a pipeline makes psycopg log the aborted rest of it, which is no news.
-logging.getLogger("psycopg").addHandler(logging.NullHandler())
+_BEGIN = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 
 Parameters: TypeAlias = Sequence[Any]
 Plan: TypeAlias = dict[str, Any]
@@ -54,6 +52,51 @@ class Outcome:
 class Transaction:
     def __init__(self, connection: psycopg.Connection[Any]) -> None:
         self._connection = connection
+        connection.adapters.register_dumper(wire.Packed, wire.PackedDumper)
+        self.settings: list[tuple[str, str]] = []  # all that `set` has put in force, oldest first
+        # A server that ends an idle session says why in a notice, and the next statement only finds it gone.
+        self._last_words: list[tuple[str, str]] = []
+        connection.add_notice_handler(partial(_note_if_fatal, self._last_words))
+
+    def begin(self) -> None:
+        self._connection.execute(f"{_BEGIN}; SET LOCAL lock_timeout = '{LOCK_TIMEOUT}'")
+
+    def begin_again(self) -> None:
+        self._connection.execute("ROLLBACK")
+        self.begin()
+
+    def begin_in(self, snapshot: str, seconds: float) -> None:
+        """Share another connection's exported snapshot, or raise TimeoutError."""
+        statements = sql.SQL("{}; SET TRANSACTION SNAPSHOT {}; SET LOCAL lock_timeout = {}")
+        text = statements.format(sql.SQL(_BEGIN), snapshot, LOCK_TIMEOUT).as_string(self._connection)
+        pgconn = self._connection.pgconn
+        try:
+            list(wire.interleave([(pgconn, wire.command(pgconn, text))], seconds))
+        except TimeoutError:
+            self._connection.close()
+            raise
+
+    def close(self) -> None:
+        """Leaves nothing running."""
+        connection = self._connection
+        try:
+            with suppress(psycopg.Error):
+                if connection.pgconn.transaction_status == pq.TransactionStatus.ACTIVE:
+                    connection.cancel_safe(timeout=_CANCEL_SECONDS)
+                else:
+                    connection.execute("ROLLBACK")  # lets a pooler keep its server connection
+        finally:
+            connection.close()
+
+    def refusal(self, error: psycopg.Error) -> Refusal:
+        if self._last_words and error.sqlstate is None:
+            error = errors.lookup(self._last_words[0][0])(self._last_words[0][1])
+        lost = self._connection.broken or error.sqlstate is None or error.sqlstate.startswith(("08", "57P"))
+        return refusal_for(error, lost)
+
+    @property
+    def lock_timeout(self) -> str:
+        return {name.lower(): value for name, value in self.settings}.get("lock_timeout", LOCK_TIMEOUT)
 
     def records(self, statement: str, *parameters: Any) -> list[dict[str, Any]]:
         with self._connection.cursor(row_factory=dict_row) as cursor:
@@ -70,17 +113,21 @@ class Transaction:
 
     def set(self, settings: Mapping[str, str]) -> None:
         """Until the transaction ends, so a pooled connection goes back as it came."""
+        self.set_in_order(list(settings.items()))
+
+    def set_in_order(self, settings: Sequence[tuple[str, str]]) -> None:
         if settings:
             self.raw(
                 "SELECT pg_catalog.set_config(n, v, true) FROM unnest($1::text[], $2::text[]) AS s(n, v)",
-                list(settings),
-                list(settings.values()),
+                *map(list, zip(*settings, strict=True)),
             )
+            self.settings += settings
 
     @contextmanager
     def scoped(self, settings: Mapping[str, str] | None = None) -> Iterator[None]:
         """Undo the settings, and recover from a failed statement, on the way out."""
         self._connection.execute("SAVEPOINT asktwice")
+        before = len(self.settings)
         try:
             self.set(settings or {})
             yield
@@ -88,6 +135,8 @@ class Transaction:
             with suppress(psycopg.Error):  # the first error is the one worth telling
                 self._undo()
             raise
+        finally:
+            del self.settings[before:]
         self._undo()
 
     def _undo(self) -> None:
@@ -96,23 +145,35 @@ class Transaction:
     def explain(self, statement: str, parameters: Parameters = ()) -> Plan:
         return plan_in(self.raw(explained(statement), *parameters))
 
-    def pipeline(self, statement: str, parameter_lists: Sequence[Parameters]) -> list[PGresult]:
-        """Run a statement many times in one round trip, each planned for its own parameters."""
-        results: list[PGresult] = []
-        with self._connection.cursor() as cursor:
-            cursor.executemany(statement, parameter_lists, returning=True)
-            while cursor.pgresult is not None:
-                results.append(cursor.pgresult)
-                if not cursor.nextset():
-                    break
-        return results
+    def pipeline(
+        self, statement: str, parameter_lists: Sequence[Parameters], helpers: Sequence["Transaction"] = ()
+    ) -> list[PGresult]:
+        """Run a statement many times in one round trip, each planned for its own parameters.
 
-    def attempt(self, statement: str, parameter_lists: Sequence[Parameters], timed: bool) -> list[Outcome]:
+        With helpers, the connections take the lists in turn, as `dealt` does.
+        """
+        connections = [transaction._connection for transaction in (self, *helpers)]
+        shares = dealt(parameter_lists, len(connections))
+        results: list[list[PGresult]] = [[] for _ in connections]
+        talks = [
+            (connection.pgconn, wire.pipeline(connection, statement, share, own))
+            for connection, share, own in zip(connections, shares, results, strict=True)
+            if share
+        ]
+        list(wire.interleave(talks))
+        hands = len(connections)
+        return [wire.require_success(results[at % hands][at // hands]) for at in range(len(parameter_lists))]
+
+    def attempt(
+        self, statement: str, parameter_lists: Sequence[Parameters], timed: bool, helpers: Sequence["Transaction"] = ()
+    ) -> list[Outcome]:
         """Like `pipeline`, but an error that is one query's own spoils only that query."""
         if not timed:
             try:
-                with self.scoped():
-                    return [Outcome(result) for result in self.pipeline(statement, parameter_lists)]
+                with ExitStack() as scopes:
+                    for transaction in (self, *helpers):
+                        scopes.enter_context(transaction.scoped())
+                    return [Outcome(result) for result in self.pipeline(statement, parameter_lists, helpers)]
             except psycopg.Error as error:
                 if not is_the_statements_fault(error):
                     raise
@@ -129,50 +190,23 @@ class Transaction:
                 raise
             return Outcome(None, message_of(error))
 
-    def copy_out(self, select: str, batch_bytes: int) -> Iterator[list[memoryview]]:
-        """The messages of a binary COPY, one for each row, in batches.
+    def copy_out(
+        self, selects: Sequence[str], batch_bytes: int, helpers: Sequence["Transaction"] = ()
+    ) -> Iterator[wire.CopyRows]:
+        """A binary COPY of each SELECT, all at once: the first here, and the others by the helpers."""
+        pgconns = [transaction._connection.pgconn for transaction in (self, *helpers)]
+        each = batch_bytes // len(selects)
+        pairs = zip(pgconns[: len(selects)], selects, strict=True)
+        return wire.interleave([(pgconn, wire.copy_out(pgconn, select, each)) for pgconn, select in pairs])
 
-        This drives libpq directly: psycopg's own loop costs more for each row than the oracle does.
-        """
-        wire = self._connection.pgconn
-        wire.send_query_params(f"COPY ({select}) TO STDOUT (FORMAT binary)".encode(), None)
-        with selectors.DefaultSelector() as selector:
-            selector.register(wire.socket, selectors.EVENT_READ | selectors.EVENT_WRITE)
-            while wire.flush():
-                selector.select()
-                wire.consume_input()
-            selector.modify(wire.socket, selectors.EVENT_READ)
 
-            def next_result() -> PGresult | None:
-                while wire.is_busy():
-                    selector.select()
-                    wire.consume_input()
-                return wire.get_result()
+def dealt(items: Sequence[wire.Item], hands: int) -> list[Sequence[wire.Item]]:
+    return [items[hand::hands] for hand in range(hands)]
 
-            result = next_result()
-            batch: list[memoryview] = []
-            size, read = 0, wire.get_copy_data
-            while result is not None and result.status == pq.ExecStatus.COPY_OUT:
-                length, message = read(1)
-                if length > 0:
-                    batch.append(message)
-                    size += length
-                    if size >= batch_bytes:
-                        yield batch
-                        batch, size = [], 0
-                elif length == 0:
-                    selector.select()
-                    wire.consume_input()
-                else:
-                    result = next_result()
-            with suppress(psycopg.OperationalError):
-                while next_result() is not None:
-                    pass
-        if result is None:
-            raise psycopg.OperationalError("the COPY ended without a result")
-        if result.status != pq.ExecStatus.COMMAND_OK:
-            raise errors.error_from_result(result)
-        yield batch
+
+def _note_if_fatal(notes: list[tuple[str, str]], notice: errors.Diagnostic) -> None:
+    if notice.severity_nonlocalized == "FATAL" and notice.sqlstate:
+        notes.append((notice.sqlstate, notice.message_primary or ""))
 
 
 def explained(statement: str) -> str:
@@ -187,29 +221,11 @@ def plan_in(result: PGresult) -> Plan:
 @contextmanager
 def snapshot(keywords: dict[str, Any]) -> Iterator[Transaction]:
     """A transaction whose every failure is a refusal, and which leaves nothing running."""
-    connection = connect(keywords)
-    # A server that ends an idle session says why in a notice, and the next statement only finds it gone.
-    last_words: list[tuple[str, str]] = []
-
-    def listen(notice: errors.Diagnostic) -> None:
-        if notice.severity_nonlocalized == "FATAL" and notice.sqlstate:
-            last_words.append((notice.sqlstate, notice.message_primary or ""))
-
-    connection.add_notice_handler(listen)
+    transaction = Transaction(connect(keywords))
     try:
-        connection.execute(
-            f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL lock_timeout = '{LOCK_TIMEOUT}'"
-        )
-        yield Transaction(connection)
+        transaction.begin()
+        yield transaction
     except psycopg.Error as error:
-        if last_words and error.sqlstate is None:
-            error = errors.lookup(last_words[0][0])(last_words[0][1])
-        lost = connection.broken or error.sqlstate is None or error.sqlstate.startswith(("08", "57P"))
-        raise refusal_for(error, lost) from None
+        raise transaction.refusal(error) from None
     finally:
-        with suppress(psycopg.Error):
-            if connection.pgconn.transaction_status == pq.TransactionStatus.ACTIVE:
-                connection.cancel_safe(timeout=_CANCEL_SECONDS)
-            else:
-                connection.execute("ROLLBACK")  # lets a pooler keep its server connection
-        connection.close()
+        transaction.close()
