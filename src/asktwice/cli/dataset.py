@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from asktwice.cli import options
-from asktwice.cli.truth import Column, Facet, QueryColumn
+from asktwice.cli.truth import Cluster, Column, Facet, QueryColumn
 from asktwice.model.errors import InputError
 from asktwice.model.metric import Metric
 from asktwice.model.progress import Progress
@@ -126,17 +126,19 @@ def verify(
     spec: Spec,
     facet: Facet = None,
     metric: Annotated[str | None, typer.Option(metavar="M", help="If the dataset does not state it.")] = None,
+    cluster: Cluster = None,
     catalogs: Catalogs = None,
     as_json: options.Json = False,
 ) -> None:
     """Recompute the published truth, and exit 1 if it differs."""
+    from asktwice.cluster import open_workers
     from asktwice.datasets import open_profiles
     from asktwice.datasets.verify import verify_set
     from asktwice.report import data, terminal
 
-    with _progress(as_json) as progress:
+    with _progress(as_json) as progress, open_workers(cluster) as workers:
         profiles = open_profiles(spec, catalogs=catalogs or (), progress=progress)
-        results, lacking = verify_set(profiles, Metric.parse(metric) if metric else None, facet)
+        results, lacking = verify_set(profiles, Metric.parse(metric) if metric else None, facet, workers)
     if as_json:
         print(data.to_json(results, without_truth=lacking))
     else:
@@ -167,10 +169,12 @@ def build(
     column: Column = None,
     query_column: QueryColumn = None,
     seed: options.Seed = 0,
+    cluster: Cluster = None,
     as_json: options.Json = False,
 ) -> None:
     """Make a dataset with sized profiles, a selectivity ladder and filtered truth."""
     from asktwice.cli.progress import show_progress
+    from asktwice.cluster import open_workers
     from asktwice.datasets import build as job
     from asktwice.datasets.counts import parse_count
     from asktwice.report import data, dataset, terminal
@@ -180,8 +184,8 @@ def build(
         base, queries, Metric.parse(metric), k, counts, _shares(selectivity), tuple(field or ()), metadata, column,
         query_column, seed or 0,
     )  # fmt: skip
-    with show_progress() as progress:
-        built = job.build(output, recipe, progress)
+    with show_progress() as progress, open_workers(cluster) as workers:
+        built = job.build(output, recipe, progress, workers)
     if as_json:
         print(data.to_json(built, seed=recipe.seed))
         return

@@ -16,11 +16,15 @@ Facet = Annotated[
 RowNumbers = Annotated[
     bool, typer.Option("--row-numbers", help="Name rows by their number from 0, and ignore any id column.")
 ]
+Cluster = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Scan on the workers of this Dask scheduler, tcp://HOST:PORT.")
+]
 
 
 def truth(
     base: Annotated[
-        str, typer.Argument(metavar="BASE", help="The vectors: a file, a folder, a quoted glob or a dataset.")
+        str,
+        typer.Argument(metavar="BASE", help="The vectors: a file, a folder, a quoted glob, an s3:// URL or a dataset."),
     ],
     queries: Annotated[str, typer.Argument(metavar="QUERIES", help="The queries, likewise.")],
     output: Annotated[
@@ -43,17 +47,23 @@ def truth(
     query_column: QueryColumn = None,
     id_column: IdColumn = None,
     row_numbers: RowNumbers = False,
+    cluster: Cluster = None,
+    checkpoint_every: Annotated[
+        float, typer.Option(min=0, metavar="SECONDS", help="How often to save what a killed run resumes from.")
+    ] = 30,
     as_json: options.Json = False,
 ) -> None:
     """Write each query's exact nearest neighbours to a file."""
     from asktwice.cli.progress import show_progress
+    from asktwice.cluster import open_workers
     from asktwice.offline.sources import Sources
     from asktwice.offline.truth import write_truth
     from asktwice.report import data, terminal
 
     sources = Sources(base, queries, column, query_column, id_column, row_numbers)
-    with show_progress() as progress:
-        written = write_truth(sources, k, None if metric is None else Metric.parse(metric), output, distances, progress)
+    chosen = None if metric is None else Metric.parse(metric)
+    with show_progress() as progress, open_workers(cluster) as workers:
+        written = write_truth(sources, k, chosen, output, distances, progress, workers, checkpoint_every)
     if as_json:
         print(data.to_json([written]))
         return

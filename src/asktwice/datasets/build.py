@@ -4,6 +4,7 @@ import json
 import os
 import secrets
 import shutil
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,22 +12,25 @@ from typing import Any
 import numpy as np
 from ruamel.yaml import YAML
 
+from asktwice.cluster import HERE, Workers
 from asktwice.datasets import declarations as facets
 from asktwice.datasets import pnode
 from asktwice.datasets.ceiling import Survey, survey
 from asktwice.datasets.counts import format_count
 from asktwice.datasets.elements import Array, extension_of, write_rows
-from asktwice.datasets.ladder import Ladder
+from asktwice.datasets.ladder import Ladder, can_filter, sample_rows
 from asktwice.datasets.manifest import DEFAULT, NEWEST_VERSION, parse_manifest
-from asktwice.datasets.masks import masks
 from asktwice.datasets.merkle import write_mref
+from asktwice.datasets.metadata import Metadata
 from asktwice.datasets.mnode import encode_record
 from asktwice.datasets.opening import open_profiles, read_queries
 from asktwice.datasets.profile import Profile
+from asktwice.datasets.scan import Question, scan
 from asktwice.datasets.slab import write_slab
 from asktwice.datasets.storage import Storage
-from asktwice.datasets.table import Columns, copy_base, dense, read_metadata, settle_types
-from asktwice.exact import Oracle
+from asktwice.datasets.table import copy_base, copy_metadata, dense
+from asktwice.files.formats import locate
+from asktwice.files.shards import FileSet
 from asktwice.model.errors import InputError
 from asktwice.model.metric import Metric
 from asktwice.model.progress import Progress
@@ -34,6 +38,8 @@ from asktwice.model.vectors import NO_ROW, Ranked
 
 USUAL_LADDER = (0.1, 0.01, 0.001)
 _SHARED = "profiles/base"
+_SCRATCH = "scratch"
+_MOST_ROWS = 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -58,7 +64,7 @@ class Built(Survey):
     measured_selectivity: float | None  # the mean share of this profile's rows that a predicate matches
 
 
-def build(output: str, recipe: Recipe, progress: Progress) -> list[Built]:
+def build(output: str, recipe: Recipe, progress: Progress, workers: Workers = HERE) -> list[Built]:
     """The folder appears whole or not at all."""
     target = Path(os.path.realpath(Path(output).expanduser()))
     work = target.parent / f".asktwice-{secrets.token_hex(6)}"
@@ -68,7 +74,7 @@ def build(output: str, recipe: Recipe, progress: Progress) -> list[Built]:
         if target.exists() and (not target.is_dir() or any(target.iterdir())):
             raise InputError(f"{output} already exists. Name a new or an empty folder.")
         (work / _SHARED).mkdir(parents=True)
-        measured = _Builder(work, target.name, recipe, progress).run()
+        measured = _Builder(work, target.name, recipe, progress, workers).run()
         work.replace(target)
     except OSError as error:
         raise InputError(f"Cannot write {output}: {error.strerror}. Choose another place, or fix that one.") from None
@@ -81,8 +87,9 @@ def build(output: str, recipe: Recipe, progress: Progress) -> list[Built]:
 
 
 class _Builder:
-    def __init__(self, folder: Path, name: str, recipe: Recipe, progress: Progress) -> None:
+    def __init__(self, folder: Path, name: str, recipe: Recipe, progress: Progress, workers: Workers) -> None:
         self._folder, self._name, self._recipe, self._progress = folder, name, recipe, progress
+        self._workers = workers
         self._profiles: dict[str, dict[str, Any]] = {}
         spelling = "DOT_PRODUCT" if recipe.metric is Metric.IP else recipe.metric.upper()
         self._layout = {
@@ -96,23 +103,35 @@ class _Builder:
         recipe = self._recipe
         self._progress.start("Reading the base")
         queries = dense(read_queries(recipe.queries, recipe.query_column).vectors, recipe.queries, recipe.metric)
-        base, count, columns = copy_base(recipe.base, recipe.column, recipe.metric, self._folder / _SHARED)
+        (scratch := self._folder / _SCRATCH).mkdir()
+        files = FileSet(locate(recipe.base), recipe.column, self._workers)
+        base, spills = copy_base(files, recipe.base, recipe.metric, self._folder / _SHARED, scratch, self._progress)
+        if (count := sum(one.rows for one in spills)) > _MOST_ROWS:
+            raise InputError(
+                f"{recipe.base} has {count:,} rows, more than the format's 32-bit ids. Use asktwice truth."
+            )
         if odd := [size for size in recipe.sizes if not 0 < size <= count]:
             raise InputError(f"The size {odd[0]:,} is not within the base's {count:,} rows. Give smaller --sizes.")
-        columns |= read_metadata(recipe.metadata, count) if recipe.metadata else {}
-        columns = {name: settle_types(cells) for name, cells in columns.items()}
+        metadata = Metadata(spills, [copy_metadata(recipe.metadata, count, scratch)] if recipe.metadata else [])
+        if absent := [name for name in recipe.fields if name not in metadata.kinds]:
+            raise InputError(f"The metadata has no field {absent[0]!r}. It has: {', '.join(metadata.kinds) or 'none'}.")
+        shares = USUAL_LADDER * bool(metadata.kinds) if recipe.selectivities is None else recipe.selectivities
+        described, sample = self._write_metadata(
+            metadata, sample_rows(count, min(shares), recipe.seed) if shares else ()
+        )
+        shutil.rmtree(scratch, ignore_errors=True)
         self._profiles[DEFAULT] = {
             "base_count": count,
             "maxk": recipe.k,
             "attributes": {"size": format_count(count)},
             facets.BASE: f"{_SHARED}/{base.name}",
             facets.QUERIES: self._write(_SHARED, facets.QUERIES, queries),
-            **self._write_metadata(columns),
+            **described,
         }
-        levels = self._write_ladder(columns, len(queries))
+        levels = self._write_ladder(sample, shares, len(queries))
         measured = self._scan(queries, sorted({*recipe.sizes, count}), levels)
         for path in [path for path in self._folder.rglob("*") if path.is_file()]:
-            write_mref(path)
+            write_mref(path, workers=self._workers if path == base else HERE)
         listing = [{"name": self._name, "path": "dataset.yaml", "dataset_type": "dataset.yaml", "layout": self._layout}]
         (self._folder / "catalog.json").write_text(json.dumps(listing, indent=2))
         YAML().dump({"name": self._name, **self._layout}, self._folder / "dataset.yaml")
@@ -125,22 +144,39 @@ class _Builder:
             write_rows(file, rows)
         return f"{folder}/{path.name}"
 
-    def _write_metadata(self, columns: Columns) -> dict[str, str]:
-        if not columns:
-            return {}
+    def _write_metadata(
+        self, metadata: Metadata, sampled: Iterable[int]
+    ) -> tuple[dict[str, str], dict[str, list[Any]]]:
+        """The facets, and the `sampled` rows of the fields that predicates may use."""
+        if not metadata.kinds:
+            return {}, {}
+        self._progress.start("Writing the metadata")
         paths = {facet: f"{_SHARED}/{facet}.slab" for facet in (facets.METADATA, facets.LAYOUT)}
-        records = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
-        write_slab(self._folder / paths[facets.METADATA], map(encode_record, records))
-        specimen = {name: next((cell for cell in cells if cell is not None), None) for name, cells in columns.items()}
-        write_slab(self._folder / paths[facets.LAYOUT], [encode_record(specimen)])
-        return paths
+        usable = (name for name in self._recipe.fields or metadata.kinds if can_filter(metadata.kinds[name].settled))
+        sample: dict[str, list[Any]] = {name: [] for name in usable}
+        specimen = dict.fromkeys(metadata.kinds)
 
-    def _write_ladder(self, columns: Columns, queries: int) -> dict[float, str]:
-        recipe, paths = self._recipe, {}
-        if absent := [name for name in recipe.fields if name not in columns]:
-            raise InputError(f"The metadata has no field {absent[0]!r}. It has: {', '.join(columns) or 'none'}.")
-        if levels := USUAL_LADDER * bool(columns) if recipe.selectivities is None else recipe.selectivities:
-            ladder = Ladder({name: columns[name] for name in recipe.fields or columns}, recipe.seed)
+        def encoded() -> Iterator[bytes]:
+            coming, unseen = map(int, sampled), list(specimen)
+            wanted = next(coming, None)
+            for row, record in enumerate(metadata.records()):
+                if unseen:
+                    specimen.update((name, record[name]) for name in unseen)
+                    unseen = [name for name in unseen if specimen[name] is None]
+                if row == wanted:
+                    wanted = next(coming, None)
+                    for name, cells in sample.items():
+                        cells.append(record[name])
+                yield encode_record(record)
+
+        write_slab(self._folder / paths[facets.METADATA], encoded())
+        write_slab(self._folder / paths[facets.LAYOUT], [encode_record(specimen)])
+        return paths, sample
+
+    def _write_ladder(self, sample: dict[str, list[Any]], levels: tuple[float, ...], queries: int) -> dict[float, str]:
+        paths = {}
+        if levels:
+            ladder = Ladder(sample, self._recipe.seed)
             for level in dict.fromkeys(levels):
                 paths[level] = f"{_SHARED}/predicates-{level!r}.slab"
                 write_slab(self._folder / paths[level], (pnode.encode(*ladder.draw(level)) for _ in range(queries)))
@@ -151,28 +187,22 @@ class _Builder:
         draft = {DEFAULT: self._profiles[DEFAULT]} | {repr(s): {facets.PREDICATES: path} for s, path in levels.items()}
         manifest = parse_manifest({"profiles": draft}, str(self._folder / "dataset.yaml"), self._name)
         views = {name: Profile(manifest, name, Storage()) for name in draft}
-        filters = {level: [one.filter() for one in views[repr(level)].predicates()] for level in levels}
-        oracles = {level: Oracle(queries, self._recipe.k, self._recipe.metric) for level in (None, *levels)}
-        matched, measured, start = dict.fromkeys(levels, 0), {}, 0
+        filters = [[one.filter() for one in views[repr(level)].predicates()] for level in levels]
+        questions = [Question(queries, self._recipe.k, one) for one in (None, *filters)]
+        measured = {}
         self._progress.start("Computing the truth", sizes[-1])
-        for size in sizes:
-            for rows in views[DEFAULT].blocks(start=start, stop=size, metadata=bool(levels)):
-                oracles[None].add(rows.block)
-                payloads = rows.payloads
-                for level in levels:
-                    oracles[level].add(rows.block, mask := masks(filters[level], payloads))
-                    matched[level] += int(np.count_nonzero(mask))
-                self._progress.advance(len(rows.ids))
-            start, rung = size, format_count(size)
+        steps = scan(views[DEFAULT], self._recipe.metric, questions, self._workers, self._progress, stops=sizes)
+        for size, answers in (step for step in steps if step[0] in sizes):
+            (plain, *filtered), rung = answers(), format_count(size)
             layer = DEFAULT if size == sizes[-1] else rung
             self._profiles.setdefault(layer, {"inherits": DEFAULT, "base_count": size, "attributes": {"size": rung}})
-            self._publish(layer, facets.PLAIN, oracles[None].finish().nearest)
+            self._publish(layer, facets.PLAIN, plain.truth.nearest)
             measured[layer] = dict.fromkeys(("selectivity", "measured_selectivity"))
-            for level, path in levels.items():
+            for (level, path), answer in zip(levels.items(), filtered, strict=True):
                 name, tags = f"{rung}-{level!r}", {"size": rung, "selectivity": level}
                 self._profiles[name] = {"inherits": layer, "attributes": tags, facets.PREDICATES: path}
-                self._publish(name, facets.PREFILTERED, oracles[level].finish().nearest)
-                measured[name] = {"selectivity": level, "measured_selectivity": matched[level] / (size * len(queries))}
+                self._publish(name, facets.PREFILTERED, answer.truth.nearest)
+                measured[name] = {"selectivity": level, "measured_selectivity": answer.matches / (size * len(queries))}
         return measured
 
     def _publish(self, profile: str, facet: str, nearest: Ranked) -> None:

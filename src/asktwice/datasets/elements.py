@@ -43,6 +43,7 @@ class FixedRows(Numbers):
         if file.size and (self.width < 1 or file.size % self._stride):
             raise self._fault(f"its {file.size:,} bytes are no whole number of rows of {self.width:,} {element}")
         self.count = file.size // self._stride
+        self.kind = self._values(np.empty((0, self.width), self._type))
 
     def array(self, start: int, stop: int) -> Array:
         data = self.file.read(start * self._stride, stop * self._stride)
@@ -122,4 +123,4 @@ def extension_of(dtype: np.dtype[Any]) -> str:
 def write_rows(file: BinaryIO, rows: Array) -> None:
     lengths = np.full((len(rows), 1), rows.shape[1], "<i4")
     values = np.ascontiguousarray(rows, rows.dtype.newbyteorder("<"))
-    file.write(np.hstack([lengths.view(np.uint8), values.view(np.uint8)]).tobytes())
+    file.write(np.hstack([lengths.view(np.uint8), values.view(np.uint8)]).data)

@@ -46,6 +46,15 @@ class Facet:
         shard = next((shard for shard, _, _ in self._spans(0, 1)), 0)
         return self._fixed(shard).width
 
+    @cached_property
+    def kind(self) -> Array:
+        """No rows, but their width and type."""
+        return self._fixed(next((shard for shard, _, _ in self._spans(0, 1)), 0)).kind
+
+    @property
+    def row_bytes(self) -> int:
+        return self.width * self.kind.itemsize
+
     def array(self, start: int = 0, stop: int | None = None) -> Array:
         parts = []
         for shard, low, high in self._spans(start, stop):

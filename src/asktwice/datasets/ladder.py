@@ -15,6 +15,19 @@ _TRIES = 40
 _NEAR_ENOUGH = 1.25  # times or divided by the count that was asked for
 _ROWS_A_VALUE = 2  # a field with fewer is a key or free text, and no category
 _LONGEST_TEXT = 1000
+# A sample has at least so many rows, and so many that match at the lowest selectivity.
+_SAMPLE_ROWS, _SAMPLE_MATCHES = 100_000, 100
+
+
+def sample_rows(count: int, selectivity: float, seed: int) -> Array:
+    """The rows that predicates are drawn from, ascending: all of them, or one from each equal stretch."""
+    size = min(count, max(_SAMPLE_ROWS, math.ceil(min(count, _SAMPLE_MATCHES / selectivity))))
+    edges = np.arange(size + 1) * count // size
+    return np.random.default_rng([seed, count]).integers(edges[:-1], edges[1:])
+
+
+def can_filter(kinds: set[type]) -> bool:
+    return kinds in ({str}, {bool}) or (bool(kinds) and kinds <= {int, float})
 
 
 class Ladder:
@@ -73,4 +86,4 @@ def _is_scalar(cells: list[Any]) -> bool:
     present = [cell for cell in cells if cell is not None]
     if (kinds := {type(cell) for cell in present}) in ({str}, {bool}):
         return all(len(str(cell)) <= _LONGEST_TEXT for cell in present)
-    return bool(kinds) and kinds <= {int, float} and all(abs(cell) < 2**63 for cell in present)
+    return can_filter(kinds) and all(abs(cell) < 2**63 for cell in present)

@@ -1,7 +1,7 @@
 """Evaluate many filters over a block of records, a column at a time."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -22,15 +22,17 @@ def masks(filters: Sequence[Filter], payloads: Sequence[dict[str, Any]]) -> Mask
     def column(name: str) -> _Column:
         return _Column(name, [payload.get(name) for payload in payloads])
 
-    def mask(node: Filter) -> Mask:
-        if isinstance(node, tree.Not):
-            return ~mask(node.part)
-        if isinstance(node, tree.And | tree.Or):
-            parts = np.array([mask(part) for part in node.parts], bool).reshape(-1, len(payloads))
-            return np.asarray(parts.all(axis=0) if isinstance(node, tree.And) else parts.any(axis=0))
-        return column(node.key[0]).where(node)
+    return np.array([_mask(node, column, len(payloads)) for node in filters], bool).reshape(-1, len(payloads))
 
-    return np.array([mask(node) for node in filters], bool).reshape(-1, len(payloads))
+
+def _mask(node: Filter, column: Callable[[str], "_Column"], rows: int) -> Mask:
+    """Not nested in `masks`: a closure that calls itself would keep each block's records until a collection."""
+    if isinstance(node, tree.Not):
+        return ~_mask(node.part, column, rows)
+    if isinstance(node, tree.And | tree.Or):
+        parts = np.array([_mask(part, column, rows) for part in node.parts], bool).reshape(-1, rows)
+        return np.asarray(parts.all(axis=0) if isinstance(node, tree.And) else parts.any(axis=0))
+    return column(node.key[0]).where(node)
 
 
 def _is_number(value: Any) -> bool:

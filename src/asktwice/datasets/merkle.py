@@ -5,7 +5,10 @@ from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
 
+from asktwice.cluster import HERE, Workers
+from asktwice.files.chunk import reading
 from asktwice.model.errors import InputError
+from asktwice.model.progress import Progress
 
 CHUNK_BYTES = 1 << 20
 _LARGEST_CHUNK = 1 << 30
@@ -36,13 +39,25 @@ def parse_mref(data: bytes, where: str) -> Hashes:
     raise InputError(f"{where} is not a valid .mref, so its file cannot be verified. Ask its publisher to rewrite it.")
 
 
-def write_mref(path: Path, chunk_size: int = CHUNK_BYTES) -> None:
-    with path.open("rb") as file:
-        leaves = [sha256(chunk).digest() for chunk in iter(lambda: file.read(chunk_size), b"")]
+def write_mref(path: Path, chunk_size: int = CHUNK_BYTES, workers: Workers = HERE) -> None:
+    chunks = -(-path.stat().st_size // chunk_size)
+    step = max(1, workers.shard_rows(chunks, chunks * chunk_size))
+    runs = (range(at, min(at + step, chunks)) for at in range(0, chunks, step))
+    leaves = [leaf for run in workers.map(_hash, (path, chunk_size), runs, Progress()) for leaf in run]
     width = 1 << max(len(leaves) - 1, 0).bit_length()
     tree = _tree(leaves + [sha256().digest()] * (width - len(leaves)))
     shape = _SHAPE.pack(chunk_size, path.stat().st_size, len(leaves), width, width, len(tree), width - 1, width - 1)
     Path(f"{path}.mref").write_bytes(b"".join(tree) + shape + struct.pack(">IB", 0, _FOOTERS[-1]))
+
+
+def _hash(job: tuple[Path, int], chunks: range, progress: Progress) -> list[bytes]:
+    (path, chunk_size), leaves = job, []
+    with reading(path), path.open("rb") as file:
+        file.seek(chunks.start * chunk_size)
+        for _ in chunks:
+            leaves.append(sha256(file.read(chunk_size)).digest())
+            progress.advance(0)
+    return leaves
 
 
 def _tree(leaves: list[bytes]) -> list[bytes]:

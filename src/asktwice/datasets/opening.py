@@ -5,10 +5,11 @@ from collections.abc import Sequence
 
 from asktwice import files
 from asktwice.datasets.catalogs import MANIFESTS, find_dataset, walk_catalogs
-from asktwice.datasets.locations import SCHEME, within
+from asktwice.datasets.locations import SCHEME, is_document, within
 from asktwice.datasets.profile import Profile
 from asktwice.datasets.selectors import parse_spec, split_spec
 from asktwice.datasets.storage import Storage
+from asktwice.files.formats import names_objects
 from asktwice.model.progress import Progress
 
 Location = str | os.PathLike[str]
@@ -41,6 +42,8 @@ def is_spec(file_or_spec: str) -> bool:
     text = os.path.expanduser(file_or_spec)  # noqa: PTH111 (unlike Path's, these never raise)
     exists = os.path.exists(text)  # noqa: PTH110
     head, selector = (text, "") if exists else split_spec(text)
+    if names_objects(head) and not is_document(head):
+        return False
     if SCHEME.match(head) or head.lower().endswith((".yaml", ".yml")):
         return True
     if any(os.path.isfile(within(head, name)) for name in MANIFESTS):  # noqa: PTH113

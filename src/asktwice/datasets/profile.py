@@ -126,13 +126,22 @@ class Profile:
         self, size: int = 4096, *, start: int = 0, stop: int | None = None, metadata: bool = True
     ) -> Iterator[Rows]:
         """The base from row `start` up to `stop`, `size` rows at a time."""
+        metadata = metadata and self.has(facets.METADATA)
+        count = self.scannable(metadata, stop)
+        self.fetch(facets.BASE, *[facets.METADATA] * metadata)
+        yield from self.read(size, start, count, metadata)
+
+    def scannable(self, metadata: bool, stop: int | None = None) -> int:
+        """How many rows there are to scan before `stop`, if they can be scanned at all."""
         if self.has("quant_scale"):
             raise InputError(f"The base of {self} is quantised codes, not vectors. Use a profile with the originals.")
-        metadata = metadata and self.has(facets.METADATA)
-        self.fetch(facets.BASE, *[facets.METADATA] * metadata)
         count = self.base_count if stop is None else min(stop, self.base_count)
         if metadata and (described := len(self.facet(facets.METADATA))) < count:
             raise InputError(f"{self} has {count:,} vectors but only {described:,} metadata records. Fix its manifest.")
+        return count
+
+    def read(self, size: int, start: int, count: int, metadata: bool) -> Iterator[Rows]:
+        """Like `blocks`, for rows that are known to be there. Of a remote file, only they are fetched."""
         for at in range(start, count, size):
             stop = min(count, at + size)
             records = list(self.records(at, stop)) if metadata else None

@@ -1,11 +1,12 @@
 """A file on a web server, mirrored a chunk at a time into a sparse file in the cache."""
 
+import fcntl
 import json
 import os
 import re
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from hashlib import sha256
 from itertools import groupby
 from typing import BinaryIO
@@ -14,6 +15,7 @@ from asktwice.datasets import web
 from asktwice.datasets.locations import file_name, sibling
 from asktwice.datasets.merkle import parse_mref
 from asktwice.files.atomic import atomic_write
+from asktwice.files.stamps import Stamp
 from asktwice.model.errors import InputError
 from asktwice.model.progress import Progress
 from asktwice.model.secrets import redact
@@ -49,9 +51,10 @@ class RemoteFile:
         stem = sha256(edition).hexdigest()[:16]
         self._data, self._marks = web.cache_path(url, f"{stem}.data"), web.cache_path(url, f"{stem}.chunks")
         self._verified: set[int] = set()
-        if not self._data.exists():
-            for stale in self._data.parent.glob(web.cache_path(url, "*.*").name):
-                stale.unlink(missing_ok=True)
+        self._start_mirror()
+
+    def stamp(self) -> Stamp:
+        return Stamp(self.size, self.hashes.root.hex() if self.hashes else self._validator, written=self._data.name)
 
     def covering(self, start: int, stop: int) -> range:
         return range(start // self._chunk, -(-min(stop, self.size) // self._chunk)) if start < stop else range(0)
@@ -153,6 +156,22 @@ class RemoteFile:
             os.pwrite(marks.fileno(), b"\1", chunk)
         self._verified.update(written)
         written.clear()
+
+    def _start_mirror(self) -> None:
+        """Drop other editions. The workers of one machine share the cache, so only the first to come may."""
+        try:
+            folder = os.open(self._data.parent, os.O_RDONLY)
+            try:
+                with suppress(OSError):  # not every file system locks
+                    fcntl.flock(folder, fcntl.LOCK_EX)
+                if not self._data.exists():
+                    for stale in self._data.parent.glob(web.cache_path(self._url, "*.*").name):
+                        stale.unlink(missing_ok=True)
+                    self._data.touch()
+            finally:
+                os.close(folder)
+        except OSError as error:
+            raise web.cache_fault(self._data, error) from None
 
     @contextmanager
     def _files(self) -> Iterator[tuple[BinaryIO, BinaryIO]]:

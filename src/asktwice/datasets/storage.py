@@ -1,12 +1,16 @@
 """Bytes by location, local or remote. No file is held open, so a facet may have any number of shards."""
 
+from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 
 from asktwice.datasets import web
 from asktwice.datasets.locations import is_remote
 from asktwice.datasets.remote import Absent, RemoteFile
 from asktwice.files.chunk import reading
+from asktwice.files.stamps import Stamp, require_same, stamp
 from asktwice.model.progress import Progress
+from asktwice.model.secrets import redact
 
 
 class LocalFile:
@@ -22,20 +26,33 @@ class LocalFile:
             file.seek(start)
             return file.read(max(0, min(stop, self.size) - start))
 
+    def stamp(self) -> Stamp:
+        return stamp(self._path)
+
 
 File = LocalFile | RemoteFile
 
 
 class Storage:
-    """The files of one opening, so that profiles which share one share its state."""
+    """The files of one opening, so that profiles which share one share its state.
 
-    def __init__(self, progress: Progress | None = None) -> None:
+    A worker gives the client's working `folder`, and what the client has `seen` of the files.
+    """
+
+    def __init__(
+        self, progress: Progress | None = None, *, folder: Path | None = None, seen: Mapping[str, Stamp] | None = None
+    ) -> None:
         self.progress = progress or Progress()
+        self._folder, self._seen = folder, seen or {}
         self._files: dict[str, File] = {}
 
     def open(self, location: str) -> File:
         if location not in self._files:
-            self._files[location] = RemoteFile(location, self.progress) if is_remote(location) else LocalFile(location)
+            where = str(self._folder / location) if self._folder and not is_remote(location) else location
+            opened = cache(lambda: RemoteFile(where, self.progress) if is_remote(where) else LocalFile(where))
+            if location in self._seen:
+                require_same(redact(where), lambda: opened().stamp(), self._seen[location])
+            self._files[location] = opened()
         return self._files[location]
 
     def find(self, location: str) -> File | None:

@@ -1,20 +1,21 @@
 """A user's vectors, copied into a facet, and the metadata that came with them."""
 
-import re
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from asktwice.cluster.workers import Unseen
 from asktwice.datasets.elements import Array, extension_of, write_rows
-from asktwice.files import expand
-from asktwice.files.chunk import Chunk, Role
-from asktwice.files.columns import as_list, vector_column, vectors_of
-from asktwice.files.formats import read_chunks
+from asktwice.datasets.metadata import Spill, spill
+from asktwice.files.ahead import ahead
+from asktwice.files.chunk import Role
+from asktwice.files.formats import locate, read_chunks
+from asktwice.files.shards import FileSet, Shard
 from asktwice.model.errors import InputError
 from asktwice.model.metric import Metric
-
-Columns = dict[str, list[Any]]
+from asktwice.model.progress import Progress
 
 
 def dense(vectors: Any, source: str, metric: Metric) -> Array:
@@ -25,52 +26,57 @@ def dense(vectors: Any, source: str, metric: Metric) -> Array:
     return np.packbits(vectors, axis=1) if metric.on_bits else vectors.astype(np.uint8)
 
 
-def copy_base(source: str, column: str | None, metric: Metric, folder: Path) -> tuple[Path, int, Columns]:
-    """The file, its rows, and every other column."""
-    rows, name, width, dtype, path = 0, None, None, None, None
-    columns: Columns = {}
-    for chunk in read_chunks(expand(source), Role.BASE, column):
-        if (name := name if chunk.first else vector_column(chunk, Role.BASE, column)) is None:
-            raise InputError(f"{chunk.path} has no vectors. Name their column with --column.")
-        given = vectors_of(chunk, name, width)
-        vectors, width = dense(given, source, metric), given.shape[1]
-        dtype = vectors.dtype if dtype is None else dtype
-        if not np.array_equal(stored := vectors.astype(dtype), vectors):
-            raise chunk.fault(0, f"its vectors do not fit {dtype}, the type of earlier rows. Save all in one type.")
-        path = folder / f"base_vectors.{extension_of(dtype)}"
-        with path.open("ab") as file:
-            write_rows(file, stored)
-        rows = _extend(columns, rows, chunk, name)
-    if path is None or not rows:
+@dataclass(frozen=True)
+class _Copy:
+    source: str
+    metric: Metric
+    width: int  # as read
+    kind: Array  # no rows, as stored
+    target: Path
+    scratch: Path
+
+
+def copy_base(
+    base: FileSet, source: str, metric: Metric, folder: Path, scratch: Path, progress: Progress
+) -> tuple[Path, list[Spill]]:
+    """The file, and every other column. Each shard is written into its own place in the file."""
+    if base.opening is None:
         raise InputError(f"{source} holds no vectors. Give a base with at least one.")
-    return path, rows, columns
+    kind = dense(base.opening.kind, source, metric)
+    (target := folder / f"base_vectors.{extension_of(kind.dtype)}").touch()
+    job = _Copy(source, metric, base.opening.kind.shape[1], kind, target, scratch)
+    spills = list(base.workers.map(_copy, job, base.shards(), progress))
+    base.require_unchanged()
+    return target, spills
 
 
-def read_metadata(source: str, count: int) -> Columns:
-    rows = 0
-    columns: Columns = {}
-    for chunk in read_chunks(expand(source), Role.BASE):
-        rows = _extend(columns, rows, chunk, None)
-    if rows != count:
-        raise InputError(f"{source} has {rows:,} rows for {count:,} vectors. Give one for each, in their order.")
-    return columns
+def _copy(job: _Copy, shard: Shard, progress: Progress) -> Spill:
+    if not job.target.exists():
+        raise Unseen(f"cannot see {job.scratch.parent.parent}. Build in a folder that all machines share, at one path.")
+    dtype, stride = job.kind.dtype, 4 + job.kind.shape[1] * job.kind.itemsize
+    try:
+        with job.target.open("r+b") as file, spill(job.scratch) as metadata:
+            file.seek(shard.start.number * stride)
+            for _, given, others in ahead(shard.vectors(job.width, others=True)):
+                stored = vectors = dense(given, job.source, job.metric)
+                if vectors.dtype != dtype and (odd := ((stored := vectors.astype(dtype)) != vectors).any(1)).any():
+                    cause = f"its vectors do not fit {dtype}, the type of earlier rows. Save all in one type."
+                    raise others.fault(int(odd.argmax()), cause)
+                if stored.shape[1] != job.kind.shape[1]:
+                    raise others.fault(0, "packed and unpacked bits are mixed. Save all in one type.")
+                write_rows(file, stored)
+                metadata.add(others)
+                progress.advance(others.rows)
+    except OSError as error:
+        where = job.scratch.parent.parent
+        raise InputError(f"Cannot write in {where}: {error.strerror}. Choose another place, or fix that one.") from None
+    return metadata.done()
 
 
-def settle_types(cells: list[Any]) -> list[Any]:
-    """One type a column. Text that is all plain numbers, as CSV gives them, becomes numbers; `007` stays text."""
-    present = [cell for cell in cells if cell not in (None, "")]
-    number = re.compile(r"-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?([eE][-+][0-9]+)?")
-    if present and all(isinstance(cell, str) and number.fullmatch(cell) for cell in present):
-        cells = [None if not cell else int(cell) if cell.lstrip("-").isdecimal() else float(cell) for cell in cells]
-    if {type(cell) for cell in cells if cell is not None} == {int, float}:
-        return [None if cell is None else float(cell) for cell in cells]
-    return [None if cell != cell else cell for cell in cells]  # NaN is how a data frame says null
-
-
-def _extend(columns: Columns, rows: int, chunk: Chunk, vectors: str | None) -> int:
-    for name, cells in chunk.columns.items():
-        if name != vectors:
-            columns.setdefault(name, [None] * rows).extend(as_list(cells))
-    for cells in columns.values():
-        cells.extend([None] * (rows + chunk.rows - len(cells)))
-    return rows + chunk.rows
+def copy_metadata(source: str, count: int, scratch: Path) -> Spill:
+    with spill(scratch) as metadata:
+        for chunk in read_chunks(locate(source), Role.BASE):
+            metadata.add(chunk)
+    if (copied := metadata.done()).rows != count:
+        raise InputError(f"{source} has {copied.rows:,} rows for {count:,} vectors. Give one for each, in their order.")
+    return copied

@@ -1,16 +1,19 @@
 """Recompute a profile's published truth with the oracle, and say what differs."""
 
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from asktwice.cluster import HERE, Workers
 from asktwice.datasets.declarations import BASE, DISTANCES, METADATA, PLAIN, POSTFILTERED, PREDICATES, QUERIES
-from asktwice.datasets.masks import Mask, masks
+from asktwice.datasets.masks import Mask
 from asktwice.datasets.profile import Profile
+from asktwice.datasets.scan import Question, scan
 from asktwice.datasets.transfer import transfer
 from asktwice.datasets.truth import GroundTruth
-from asktwice.exact import Oracle, row_norms
+from asktwice.exact import row_norms
 from asktwice.model.errors import InputError
 from asktwice.model.metric import Metric
 from asktwice.model.vectors import NO_ROW, Floats, Ranked, Truth
@@ -34,7 +37,7 @@ class Verified:
 
 
 def verify_set(
-    profiles: Sequence[Profile], metric: Metric | None, facet: str | None
+    profiles: Sequence[Profile], metric: Metric | None, facet: str | None, workers: Workers = HERE
 ) -> tuple[list[Verified], list[str]]:
     """The results, and the names of the profiles that have no such truth. It is an error if none has."""
     having = [profile for profile in profiles if _truths(profile, facet)]
@@ -43,9 +46,10 @@ def verify_set(
         _metric(profile, metric)  # so that a mistake costs no fetch
         names = _truths(profile, facet)
         names += [DISTANCES[name] for name in names] + [METADATA, PREDICATES] * (names != [PLAIN]) + [QUERIES, BASE]
+        names = [name for name in names if not (workers.remote and name in (BASE, METADATA))]  # workers fetch those
         needed += [profile.facet(name) for name in names if profile.has(name)]
     transfer(needed, profiles[0].storage.progress)
-    results = [found for profile in having or profiles[:1] for found in verify(profile, metric, facet)]
+    results = [found for profile in having or profiles[:1] for found in verify(profile, metric, facet, workers)]
     return results, [profile.name for profile in profiles if profile not in having]
 
 
@@ -59,7 +63,9 @@ def _metric(profile: Profile, given: Metric | None) -> Metric:
     return metric
 
 
-def verify(profile: Profile, metric: Metric | None = None, facet: str | None = None) -> list[Verified]:
+def verify(
+    profile: Profile, metric: Metric | None = None, facet: str | None = None, workers: Workers = HERE
+) -> list[Verified]:
     """Every truth that the profile has, or just `facet`, in one scan."""
     metric, names = _metric(profile, metric), _truths(profile, facet) or [facet or PLAIN]
     truths, queries = [profile.truth(name) for name in names], profile.queries()
@@ -72,24 +78,21 @@ def verify(profile: Profile, metric: Metric | None = None, facet: str | None = N
     if filtered:
         profile.facet("metadata_content")
         profile.layout.require(name for predicate in profile.predicates() for name in predicate.shape.fields)
-    oracles = [Oracle(queries[: len(t.ids)], t.ids.shape[1], metric, returned=t.ids) for t in truths]
+    questions = [
+        Question(queries[: len(t.ids)], t.ids.shape[1], None if t.facet == PLAIN else filters, t.ids) for t in truths
+    ]
     # A post-filtered truth is what the filter leaves of the plain one.
     post = next((truth for truth in truths if truth.facet == POSTFILTERED), None)
     depth = profile.facet(PLAIN if profile.has(PLAIN) else POSTFILTERED).width if post else 0
-    unfiltered = Oracle(queries[: len(post.ids)], depth + 1, metric) if post else None
-    profile.storage.progress.start(f"Scanning {profile}", profile.base_count)
-    for rows in profile.blocks(metadata=filtered):
-        mask = masks(filters, rows.payloads if filtered else [{}])
-        for truth, oracle in zip(truths, oracles, strict=True):
-            oracle.add(rows.block, None if truth.facet == PLAIN else mask[: len(truth.ids)])
-        if unfiltered:
-            unfiltered.add(rows.block)
-        profile.storage.progress.advance(len(rows.ids))
-    results = []
-    for truth, oracle in zip(truths, oracles, strict=True):
-        exact, count = oracle.finish(), len(truth.ids)
+    questions += [Question(queries[: len(post.ids)], depth + 1)] if post else []
+    progress = profile.storage.progress
+    progress.start(f"Scanning {profile}", profile.base_count)
+    ((_, last),) = deque(scan(profile, metric, questions, workers, progress), maxlen=1)
+    answers, results = last(), []
+    for truth, answer in zip(truths, answers, strict=False):
+        exact, count = answer.truth, len(truth.ids)
         norms = np.ones(count) if metric.on_bits else row_norms(queries[:count])
-        whole = unfiltered.finish().nearest if unfiltered and truth is post else None
+        whole = answers[-1].truth.nearest if truth is post else None
         tolerance = float32_tolerance(
             first_k(whole, depth) if whole else exact.nearest, metric, queries.shape[1], norms
         )

@@ -3,6 +3,7 @@
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +11,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asktwice.files.binary import NPY_DAMAGE, npy_blocks, npy_header, refuse_pickles, rows_per_chunk
-from asktwice.files.chunk import UNNAMED, Chunk, Role, reading
+from asktwice.files.chunk import UNNAMED, WHOLE, Chunk, Part, Role, reading
+from asktwice.files.objects import File
 from asktwice.model.errors import InputError
 
 _Shapes = dict[str, tuple[int, ...]]
 _Blocks = Callable[[str, int], Iterator[NDArray[Any]]]
 
 
-def read_npz(path: Path, role: Role, column: str | None) -> Iterator[Chunk]:
-    with reading(path, zipfile.BadZipFile, zlib.error, *NPY_DAMAGE), zipfile.ZipFile(path) as archive:
+def read_npz(path: File, role: Role, column: str | None) -> Iterator[Chunk]:
+    with (
+        reading(path, zipfile.BadZipFile, zlib.error, *NPY_DAMAGE),
+        path.open("rb") as file,
+        zipfile.ZipFile(file) as archive,
+    ):
 
         def blocks(name: str, step: int) -> Iterator[NDArray[Any]]:
             with archive.open(f"{name}.npy") as member:
@@ -40,24 +46,33 @@ def read_npz(path: Path, role: Role, column: str | None) -> Iterator[Chunk]:
         yield from _chunks(path, role, column, shapes, scalars, blocks)
 
 
-def read_hdf5(path: Path, role: Role, column: str | None) -> Iterator[Chunk]:
+def read_hdf5(path: File, role: Role, column: str | None, part: Part = WHOLE) -> Iterator[Chunk]:
     import h5py
 
-    with reading(path, KeyError, RuntimeError), h5py.File(path, "r") as file:
+    with reading(path, KeyError, RuntimeError), ExitStack() as stack:
+        source = path if isinstance(path, Path) else stack.enter_context(path.open("rb"))
+        file = stack.enter_context(h5py.File(source, "r"))
 
         def blocks(name: str, step: int) -> Iterator[NDArray[Any]]:
             array = file[name].asstr() if h5py.check_string_dtype(file[name].dtype) else file[name]
-            return (array[at : at + step] for at in range(0, len(file[name]), step))
+            start, stop = part.within(len(file[name]))
+            return (array[at : min(at + step, stop)] for at in range(start, stop, step))
 
         shapes = {name: item.shape or () for name, item in file.items() if isinstance(item, h5py.Dataset)}
         scalars = {name: value for name, value in file.attrs.items() if np.ndim(value) == 0}
         if "distance" in scalars:  # ann-benchmarks' name for it
             scalars.setdefault("metric", scalars.pop("distance"))
-        yield from _chunks(path, role, column, shapes, scalars, blocks)
+        yield from _chunks(path, role, column, shapes, scalars, blocks, part)
 
 
 def _chunks(
-    path: Path, role: Role, column: str | None, shapes: _Shapes, scalars: dict[str, Any], blocks: _Blocks
+    path: File,
+    role: Role,
+    column: str | None,
+    shapes: _Shapes,
+    scalars: dict[str, Any],
+    blocks: _Blocks,
+    part: Part = WHOLE,
 ) -> Iterator[Chunk]:
     main = _pick(path, role, column, [name for name, shape in shapes.items() if len(shape) == 2])
     rows, width = shapes[main]
@@ -69,12 +84,13 @@ def _chunks(
         and (shape == (rows,) or (role is Role.NEIGHBOURS and len(shape) == 2 and shape[0] == rows))
         and name.lower() not in (*Role.BASE.value, *(Role.QUERIES.value if len(shape) == 2 else ()))
     ]
-    names, step, first = [main, *beside], rows_per_chunk(width * 4), 0
+    names = [name for name in (main, *beside) if part.only is None or name in part.only] or [main]
+    step, first = rows_per_chunk(width * 4), part.within(rows)[0]
     for arrays in zip(*(blocks(name, step) for name in names), strict=True):
         count = len(arrays[0])
-        repeated = {name: [_plain(value)] * count for name, value in scalars.items()}
-        columns = (repeated if role is Role.NEIGHBOURS else {}) | dict(zip(names, arrays, strict=True))
-        yield Chunk(path, first, count, columns, main=main)
+        repeated = {name: [_plain(value)] * count for name, value in scalars.items() if role is Role.NEIGHBOURS}
+        columns = repeated | dict(zip(names, arrays, strict=True))
+        yield Chunk(path, first, count, columns, main=main, edges=range(rows + 1))
         first += count
 
 
@@ -83,7 +99,7 @@ def _plain(value: Any) -> Any:
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
-def _pick(path: Path, role: Role, column: str | None, names: list[str]) -> str:
+def _pick(path: File, role: Role, column: str | None, names: list[str]) -> str:
     if column in names:
         return str(column)
     by_case = {name.lower(): name for name in names}
@@ -101,10 +117,11 @@ def _pick(path: Path, role: Role, column: str | None, names: list[str]) -> str:
     raise InputError(f"{path} has no array named {column or role.value[0]!r}. {held}. {remedy}.")
 
 
-def _sparse(path: Path) -> Iterator[Chunk]:
+def _sparse(path: File) -> Iterator[Chunk]:
     from scipy import sparse
 
-    matrix = sparse.csr_array(sparse.load_npz(path))
+    with path.open("rb") as file:
+        matrix = sparse.csr_array(sparse.load_npz(file))
     matrix.check_format(full_check=True)
     step = rows_per_chunk(0)
     for first in range(0, matrix.shape[0], step):

@@ -16,6 +16,26 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[Path]:
 
     A new file's permissions follow the umask, a replaced file keeps its own, and a link is written through.
     """
+    with _temporary(path) as (target, temporary):
+        kept = stat.S_IMODE(target.stat().st_mode) if target.exists() else None
+        if kept is not None:
+            temporary.chmod(kept | stat.S_IRUSR | stat.S_IWUSR)
+        yield temporary
+        with temporary.open("rb+") as written:
+            os.fsync(written.fileno())
+        if kept is not None:
+            temporary.chmod(kept)
+        temporary.replace(target)
+
+
+def require_writable(path: str | os.PathLike[str]) -> None:
+    """Fail as `atomic_write` would, before long work, without a temporary file for a kill to leave behind."""
+    with _temporary(path):
+        pass
+
+
+@contextmanager
+def _temporary(path: str | os.PathLike[str]) -> Iterator[tuple[Path, Path]]:
     target = Path(os.path.realpath(Path(path).expanduser()))
     temporary = target.parent / f".asktwice-{secrets.token_hex(6)}{Path(path).suffix}"
     try:
@@ -26,15 +46,7 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[Path]:
             raise InputError(f"Cannot write {path}: there is no folder {target.parent}. Create it first.")
         temporary.touch(exist_ok=False)
         try:
-            kept = stat.S_IMODE(target.stat().st_mode) if target.exists() else None
-            if kept is not None:
-                temporary.chmod(kept | stat.S_IRUSR | stat.S_IWUSR)
-            yield temporary
-            with temporary.open("rb+") as written:
-                os.fsync(written.fileno())
-            if kept is not None:
-                temporary.chmod(kept)
-            temporary.replace(target)
+            yield target, temporary
         finally:
             temporary.unlink(missing_ok=True)
     except OSError as error:

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
-from pathlib import Path
 from typing import Any
 
+from asktwice.files.objects import File
 from asktwice.model.errors import InputError
 
 # The name of the column in a file that does not name its own.
@@ -34,10 +34,25 @@ class Role(Enum):
 
 
 @dataclass(frozen=True)
+class Part:
+    """Which rows of a file are wanted, and which columns. A format that cannot seek may give more columns."""
+
+    start: int = 0
+    stop: int | None = None
+    only: tuple[str, ...] | None = None
+
+    def within(self, rows: int) -> tuple[int, int]:
+        return min(self.start, rows), rows if self.stop is None else min(self.stop, rows)
+
+
+WHOLE = Part()
+
+
+@dataclass(frozen=True)
 class Chunk:
     """Consecutive rows of one file. A column is a list of cells, or an array with an entry a row."""
 
-    path: Path
+    path: File
     first: int
     rows: int
     columns: dict[str, Any]
@@ -45,17 +60,27 @@ class Chunk:
     # Set where the format itself says which column holds the vectors.
     main: str | None = None
     notes: tuple[str, ...] = ()
+    # Where the format can seek: the rows that it can start from at no cost, ending with the file's length.
+    edges: Sequence[int] = ()
+
+    def since(self, row: int) -> "Chunk":
+        """Without the rows before that row of the file."""
+        if (skipped := min(row - self.first, self.rows)) <= 0:
+            return self
+        columns = {name: cells[skipped:] for name, cells in self.columns.items()}
+        lines = self.lines and self.lines[skipped:]
+        return replace(self, first=self.first + skipped, rows=self.rows - skipped, columns=columns, lines=lines)
 
     def fault(self, offset: int, cause: str) -> InputError:
         return fault(self.path, self.first + offset, cause, self.lines[offset] if self.lines else None)
 
 
-def fault(path: Path, row: int, cause: str, line: int | None = None) -> InputError:
+def fault(path: File, row: int, cause: str, line: int | None = None) -> InputError:
     """Rows count from 0, as ids do, and lines from 1, as editors do."""
     return InputError(f"{path}, row {row}{f' (line {line})' if line else ''}: {cause}")
 
 
-def truncated(path: Path, row: int, promised: int | None = None) -> InputError:
+def truncated(path: File, row: int, promised: int | None = None) -> InputError:
     promise = "" if promised is None else f", though its header promises {promised:,} rows"
     return fault(path, row, f"the file is truncated here{promise}. Copy or export it again.")
 
@@ -66,7 +91,7 @@ def excerpt(cell: object) -> str:
 
 
 @contextmanager
-def reading(path: Path, *damage: type[Exception]) -> Iterator[None]:
+def reading(path: File, *damage: type[Exception]) -> Iterator[None]:
     """Turn what the system, or a format's library, says of a file into one line."""
     faults: tuple[type[Exception], ...] = (OSError, *damage)
     try:

@@ -10,9 +10,10 @@ from asktwice.files.chunk import Chunk, Role
 from asktwice.model.errors import InputError
 from asktwice.model.vectors import Vectors
 
-_CELLS_LOOKED_AT = 100
+CELLS_LOOKED_AT = 100
 # Beside another vector, shorter strings of 0 and 1 are taken for codes or flags.
 _SURELY_BITS = 16
+_CACHED_VALUES = 1 << 17
 
 
 def named(columns: Iterable[str], names: Iterable[str]) -> str | None:
@@ -33,7 +34,7 @@ def vector_column(chunk: Chunk, role: Role, column: str | None) -> str | None:
     lists: list[str] = []
     bits: list[str] = []
     for name, cells in chunk.columns.items():
-        seen = [cell for cell in cells[:_CELLS_LOOKED_AT] if cell is not None]
+        seen = [cell for cell in cells[:CELLS_LOOKED_AT] if cell is not None]
         if getattr(cells, "ndim", 1) == 2 or (seen and 2 * sum(map(is_vector, seen)) >= len(seen)):
             lists.append(name)
         elif seen and all(map(is_bits, seen)) and not name.lower().endswith("id"):
@@ -51,7 +52,7 @@ def vector_column(chunk: Chunk, role: Role, column: str | None) -> str | None:
 def _is_tags(cells: Any) -> bool:
     """Whole numbers in lists of differing length are a parameter, such as the groups a user may see."""
     try:
-        rows = [parse_vector(cell) for cell in cells[:_CELLS_LOOKED_AT] if is_vector(cell)]
+        rows = [parse_vector(cell) for cell in cells[:CELLS_LOOKED_AT] if is_vector(cell)]
     except ValueError:
         return False
     whole = all(isinstance(row, np.ndarray) and (row == np.round(row.astype(float))).all() for row in rows)
@@ -67,12 +68,24 @@ def vectors_of(chunk: Chunk, name: str, width: int | None) -> Vectors:
     if width is not None and vectors.shape[1] != width:
         raise chunk.fault(0, _ragged(vectors.shape[1], width))
     dense = isinstance(vectors, np.ndarray)
-    if vectors.dtype.kind == "f" and not (finite := np.isfinite(vectors if dense else vectors.data)).all():
-        at = int(np.argmin(finite))
+    if dense:
+        vectors = np.ascontiguousarray(vectors, vectors.dtype.newbyteorder("="))
+    if vectors.dtype.kind == "f" and not _all_finite(values := vectors if dense else vectors.data):
+        at = int(np.argmin(np.isfinite(values)))
         row = at // vectors.shape[1] if dense else int(np.searchsorted(vectors.indptr, at, "right")) - 1
         what = "NaN" if np.isnan(vectors.flat[at] if dense else vectors.data[at]) else "an infinite value"
         raise chunk.fault(row, f"the vector holds {what}, so it has no distance. Remove or recompute it.")
-    return np.ascontiguousarray(vectors, vectors.dtype.newbyteorder("=")) if dense else vectors
+    return vectors
+
+
+def _all_finite(values: Any) -> bool:
+    """Read as integers, infinity and NaN are the largest of their sign. That is far quicker than `isfinite`."""
+    if values.itemsize > 8 or not values.dtype.isnative:
+        return bool(np.isfinite(values).all())
+    signed, unsigned, flat = f"i{values.itemsize}", f"u{values.itemsize}", values.reshape(-1)
+    above, below = np.array([np.inf, -np.inf], values.dtype).view(unsigned).tolist()
+    pieces = (flat[at : at + _CACHED_VALUES] for at in range(0, len(flat), _CACHED_VALUES))
+    return all(piece.view(signed).max() < above and piece.view(unsigned).max() < below for piece in pieces)
 
 
 def _ragged(found: int, width: int) -> str:

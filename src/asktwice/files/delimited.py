@@ -5,11 +5,11 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
-from pathlib import Path
 from typing import Any
 
 from asktwice.files.cells import is_bits, is_number, is_vector
 from asktwice.files.chunk import UNNAMED, Chunk, Role, fault, reading
+from asktwice.files.objects import File
 from asktwice.files.text import Record, gather, open_text
 from asktwice.model.errors import InputError
 
@@ -24,7 +24,7 @@ _NUMBERED = re.compile(r"(\D*)(\d+)")
 _PSQL_TRIMMING = re.compile(r"-{3,}[-+]*|\(\d+ rows?\)")
 
 
-def read_csv(path: Path, role: Role, column: str | None) -> Iterator[Chunk]:
+def read_csv(path: File, role: Role, column: str | None) -> Iterator[Chunk]:
     csv.field_size_limit(_LONGEST_CELL)
     with reading(path, UnicodeError), open_text(path) as file:
         opening = list(islice(file, _SAMPLE_LINES))
@@ -63,7 +63,7 @@ def _is_spaced(lines: list[str], delimiter: str) -> bool:
     return delimiter == " " or 0 < bare.count(delimiter) == bare.count(f"{delimiter} ")
 
 
-def _split(path: Path, lines: Iterable[str], delimiter: str, spaced: bool) -> Iterator[_Row]:
+def _split(path: File, lines: Iterable[str], delimiter: str, spaced: bool) -> Iterator[_Row]:
     reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=spaced)
     line = 1
     try:
@@ -114,7 +114,7 @@ def _without_preamble(sample: list[_Row], role: Role) -> list[_Row]:
     return sample[headers[-1] if headers and not sample[headers[-1]][1][0].startswith("#") else data :]
 
 
-def _is_header(path: Path, filled: list[list[str]], role: Role) -> bool:
+def _is_header(path: File, filled: list[list[str]], role: Role) -> bool:
     first = [cell.strip() for cell in filled[0]]
     if any(map(is_vector, first)):
         return False
@@ -135,7 +135,7 @@ def _holds_bits(filled: list[list[str]], role: Role) -> bool:
     return role is not Role.NEIGHBOURS and all(is_bits(cells[-1]) for cells in filled)
 
 
-def _names(path: Path, header: list[str]) -> list[str]:
+def _names(path: File, header: list[str]) -> list[str]:
     names = [cell.strip() for cell in header]
     names[0] = names[0].removeprefix("# ")  # numpy's savetxt
     if twice := [name for name, count in Counter(names).items() if name and count > 1]:
@@ -161,7 +161,7 @@ def _spread(names: list[str], rows: list[list[str]], role: Role) -> list[int]:
     return places if numeric or role is Role.NEIGHBOURS else []
 
 
-def _named(path: Path, names: list[str], rows: Iterable[_Row], places: list[int], role: Role) -> Iterator[Record]:
+def _named(path: File, names: list[str], rows: Iterable[_Row], places: list[int], role: Role) -> Iterator[Record]:
     taken = set(places)
     single = [(place, name) for place, name in enumerate(names) if name and place not in taken]
     needed = max((place + 1 for place, _ in single), default=0)

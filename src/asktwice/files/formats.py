@@ -3,14 +3,21 @@
 import glob
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from asktwice.files import archives, binary, delimited, log_format, parquet, text
-from asktwice.files.chunk import Chunk, Role, reading
+from asktwice.files.chunk import WHOLE, Chunk, Part, Role, reading
+from asktwice.files.objects import File, StoredObject, find_objects, is_url, size_of
 from asktwice.model.errors import InputError
 
-Reader = Callable[[Path, Role, str | None], Iterator[Chunk]]
+Reader = Callable[[File, Role, str | None], Iterator[Chunk]]
+
+# These go straight to a part of a file. The others read their way to it.
+SEEKING: dict[Reader, Callable[[File, Role, str | None, Part], Iterator[Chunk]]] = {
+    reader: reader
+    for reader in (binary.read_npy, binary.read_xvec, binary.read_bin, archives.read_hdf5, parquet.read_parquet)
+}
 
 _BY_SUFFIX: dict[str, Reader] = {
     ".npy": binary.read_npy,
@@ -53,6 +60,21 @@ def expand(source: str | os.PathLike[str]) -> list[Path]:
     return sorted(found, key=_natural)
 
 
+def locate(source: str) -> Sequence[File]:
+    """Like `expand`, but the set may also be a URL or a glob in object storage."""
+    if not is_url(source):
+        return expand(source)
+    if not (found := find_objects(source)):
+        raise InputError(f"{StoredObject(source)} matches no object. Check the URL; a set of objects is a glob.")
+    return sorted(found, key=_natural)
+
+
+def names_objects(source: str) -> bool:
+    """Whether a URL is of vector files rather than of a dataset: it is a glob, or ends as a format does."""
+    suffix = StoredObject(source).suffix.lower()
+    return is_url(source) and (bool(set(source) & set("*?[")) or (suffix in _BY_SUFFIX and suffix != ".json"))
+
+
 def _in_folder(folder: Path) -> list[Path]:
     files = [
         file
@@ -70,19 +92,21 @@ def _in_folder(folder: Path) -> list[Path]:
     return data
 
 
-def _natural(path: Path) -> tuple[list[int | str], str]:
+def _natural(path: File) -> tuple[list[int | str], str]:
     parts = re.split(r"([0-9]+)", str(path))
     return [int(part) if place % 2 else part for place, part in enumerate(parts)], str(path)
 
 
-def _recognise(path: Path) -> Reader | None:
+def _recognise(path: File) -> Reader | None:
+    if isinstance(path, StoredObject) and (reader := _BY_SUFFIX.get(path.suffix.lower())):
+        return reader  # which spares a request
     with reading(path), path.open("rb") as file:
         opening = file.read(64)
     by_content = (reader for magic, reader in _BY_OPENING.items() if opening.startswith(magic))
     return next(by_content, _BY_SUFFIX.get(path.suffix.lower()))
 
 
-def reader_of(path: Path, role: Role) -> Reader:
+def reader_of(path: File, role: Role) -> Reader:
     if reader := _recognise(path):
         return reader
     if role is Role.NEIGHBOURS and binary.is_big_ann_truth(path):
@@ -90,8 +114,14 @@ def reader_of(path: Path, role: Role) -> Reader:
     raise InputError(f"{path} is in no format that asktwice reads. Give {_KNOWN}, uncompressed.")
 
 
-def read_chunks(files: list[Path], role: Role, column: str | None = None) -> Iterator[Chunk]:
+def read_chunks(files: Sequence[File], role: Role, column: str | None = None, part: Part = WHOLE) -> Iterator[Chunk]:
+    """The `part` of each file. A format that cannot seek goes on past the part's end."""
     for path in files:
-        if not path.stat().st_size:
-            raise InputError(f"{path} is empty. Copy or export it again.")
-        yield from reader_of(path, role)(path, role, column)
+        with reading(path):
+            if not size_of(path):
+                raise InputError(f"{path} is empty. Copy or export it again.")
+        if (reader := reader_of(path, role)) in SEEKING:
+            yield from SEEKING[reader](path, role, column, part)
+        else:
+            chunks = reader(path, role, column)
+            yield from (chunk.since(part.start) for chunk in chunks if chunk.first + chunk.rows > part.start)

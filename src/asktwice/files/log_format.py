@@ -16,7 +16,6 @@ from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
-from pathlib import Path
 from typing import Any, NamedTuple
 from uuid import UUID
 
@@ -24,6 +23,7 @@ import numpy as np
 
 from asktwice.files.cells import SparseRow, parse_vector
 from asktwice.files.chunk import UNNAMED, Chunk, Role, reading
+from asktwice.files.objects import File
 from asktwice.model.errors import InputError
 
 VERSION = 1
@@ -56,7 +56,7 @@ class Entry(NamedTuple):
     line: bytes
 
 
-def decode_header(path: Path, line: bytes) -> Header:
+def decode_header(path: File, line: bytes) -> Header:
     if not line.startswith(MAGIC):
         raise InputError(f"{path} is not a query log, so it is left alone. Choose another path.")
     try:
@@ -88,7 +88,7 @@ def current_dimensions(entries: list[Entry]) -> int:
     return Counter(entry.dimensions for entry in reversed(entries[-_VOTERS:])).most_common(1)[0][0]
 
 
-def read_log(path: Path, role: Role, column: str | None) -> Iterator[Chunk]:
+def read_log(path: File, role: Role, column: str | None) -> Iterator[Chunk]:
     """The lowest priorities of the newest day and the day before: a uniform sample of both together."""
     with reading(path), path.open("rb") as file:
         header = decode_header(path, file.readline())

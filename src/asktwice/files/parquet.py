@@ -1,45 +1,63 @@
 """Parquet, a batch at a time."""
 
-from collections.abc import Collection, Iterator
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from contextlib import ExitStack
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from asktwice.files.chunk import Chunk, Role, reading
+from asktwice.files.chunk import WHOLE, Chunk, Part, Role, reading
+from asktwice.files.objects import File
 
 _BATCH_ROWS = 4096
-_BUFFER_BYTES = 1 << 20
+# A column is read through a buffer, however large its row groups. In object storage each refill is a request.
+_BUFFER_BYTES, _OBJECT_BUFFER_BYTES = 1 << 20, 16 << 20
 
 
-def read_parquet(path: Path, role: Role, column: str | None, only: Collection[str] | None = None) -> Iterator[Chunk]:
-    """`only` spares reading the other columns."""
+def read_parquet(path: File, role: Role, column: str | None, part: Part = WHOLE) -> Iterator[Chunk]:
     import pyarrow as pa
     from pyarrow import parquet
 
-    with (
-        reading(path, pa.ArrowException),
-        parquet.ParquetFile(path, buffer_size=_BUFFER_BYTES, pre_buffer=False) as file,
-    ):
-        names = [name for name in file.schema_arrow.names if only is None or name in only]
-        first = 0
-        for batch in file.iter_batches(_BATCH_ROWS, columns=names, use_threads=False):
-            yield Chunk(path, first, len(batch), {name: _cells(batch.column(name)) for name in names})
-            first += len(batch)
+    with reading(path, pa.ArrowException), ExitStack() as stack:
+        source = path if isinstance(path, Path) else stack.enter_context(path.open("rb"))
+        buffer = _BUFFER_BYTES if source is path or not part.only else _OBJECT_BUFFER_BYTES
+        file = stack.enter_context(parquet.ParquetFile(source, buffer_size=buffer, pre_buffer=False))
+        names = [name for name in file.schema_arrow.names if part.only is None or name in part.only]
+        edges = list(accumulate((file.metadata.row_group(n).num_rows for n in range(file.num_row_groups)), initial=0))
+        start, stop = part.within(edges[-1])
+        # A reader keeps something of each row group that it has passed, so each gets its own.
+        for group in range(bisect_right(edges, start) - 1, bisect_left(edges, stop)):
+            first = edges[group]
+            for whole in file.iter_batches(min(_BATCH_ROWS, stop - first), [group], names, use_threads=False):
+                skipped = max(0, start - first)
+                if skipped < len(whole):
+                    batch = whole.slice(skipped, min(len(whole), stop - first) - skipped)
+                    columns = {name: _cells(batch.column(name), name in (part.only or ())) for name in names}
+                    yield Chunk(path, first + skipped, len(batch), columns, edges=edges)
+                if (first := first + len(whole)) >= stop:
+                    break
 
 
-def _cells(array: Any) -> Any:
-    """Lists of numbers that are all as long become one 2-D array, and anything else Python values."""
-    from pyarrow import compute, types
+def _cells(array: Any, picked: bool) -> Any:
+    """Lists of numbers that are all as long become one 2-D array, and anything else Python values.
+
+    A column that was `picked` by name goes to the oracle or is a column of ids, so it stays in Arrow's memory.
+    """
+    from pyarrow import types
 
     kind = array.type
+    if picked and types.is_integer(kind) and not array.null_count:
+        return np.from_dlpack(array)
     if types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind):
         element = kind.value_type
-        if types.is_floating(element) or types.is_integer(element) or types.is_boolean(element):
-            lengths = compute.min_max(compute.list_value_length(array)).as_py()
+        if not array.null_count and (types.is_floating(element) or types.is_integer(element) or element == "bool"):
             values = array.flatten()
-            if not array.null_count and not values.null_count and lengths["min"] == lengths["max"] != 0:
+            even = types.is_fixed_size_list(kind) or not np.diff(np.from_dlpack(array.offsets), 2).any()
+            if even and len(values) and not values.null_count:
                 # to_numpy imports pandas where it is installed, which takes longer than reading most files.
-                flat = values.to_numpy(zero_copy_only=False) if types.is_boolean(element) else np.from_dlpack(values)
-                return np.array(flat).reshape(len(array), -1)
+                flat = values.to_numpy(zero_copy_only=False) if element == "bool" else np.from_dlpack(values)
+                return (flat if picked else np.array(flat)).reshape(len(array), -1)
     return array.to_pylist()

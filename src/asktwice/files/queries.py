@@ -7,7 +7,7 @@ import numpy as np
 
 from asktwice.files.chunk import Role
 from asktwice.files.columns import as_list, vector_column, vectors_of
-from asktwice.files.formats import expand, read_chunks
+from asktwice.files.formats import locate, read_chunks
 from asktwice.model.errors import InputError
 from asktwice.model.vectors import Vectors
 
@@ -30,7 +30,7 @@ def read_queries(path: str, column: str | None = None) -> QueryTable:
     columns: dict[str, list[Any]] = {}
     notes: list[str] = []
     rows, name = 0, None
-    for chunk in read_chunks(expand(path), Role.QUERIES, column):
+    for chunk in read_chunks(locate(path), Role.QUERIES, column):
         if not chunk.first:
             name = vector_column(chunk, Role.QUERIES, column)
             if rows and bool(blocks) != (name is not None):

@@ -1,12 +1,13 @@
 """Text in the encodings that people save, and JSON lines."""
 
 import codecs
+import io
 import json
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any, TextIO
 
 from asktwice.files.chunk import CHUNK_CHARACTERS, UNNAMED, Chunk, Role, fault, reading
+from asktwice.files.objects import File
 
 # A row's line in the file, its length in characters, and its cells by name.
 Record = tuple[int, int, dict[str, Any]]
@@ -20,16 +21,16 @@ def _as_windows_text(error: UnicodeError) -> tuple[str, int]:
 codecs.register_error("asktwice-cp1252", _as_windows_text)
 
 
-def open_text(path: Path) -> TextIO:
+def open_text(path: File) -> TextIO:
     """UTF-8 or UTF-16. Bytes that are not UTF-8 are Windows-1252, as Excel writes."""
     with path.open("rb") as file:
         wide = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
     if wide:
-        return path.open(encoding="utf-16", newline="")
-    return path.open(encoding="utf-8-sig", errors="asktwice-cp1252", newline="")
+        return io.TextIOWrapper(path.open("rb"), "utf-16", newline="")
+    return io.TextIOWrapper(path.open("rb"), "utf-8-sig", "asktwice-cp1252", newline="")
 
 
-def gather(path: Path, records: Iterable[Record], main: str | None = None) -> Iterator[Chunk]:
+def gather(path: File, records: Iterable[Record], main: str | None = None) -> Iterator[Chunk]:
     """Rows as chunks of columns. A row that lacks a column has None there."""
     batch: list[Record] = []
     first = characters = 0
@@ -49,13 +50,13 @@ def gather(path: Path, records: Iterable[Record], main: str | None = None) -> It
         yield chunk()
 
 
-def read_jsonl(path: Path, role: Role, column: str | None) -> Iterator[Chunk]:
+def read_jsonl(path: File, role: Role, column: str | None) -> Iterator[Chunk]:
     """An object or a bare list on each line."""
     with reading(path, UnicodeError, RecursionError), open_text(path) as file:
         yield from gather(path, _json_lines(path, file))
 
 
-def read_json(path: Path, role: Role, column: str | None) -> Iterator[Chunk]:
+def read_json(path: File, role: Role, column: str | None) -> Iterator[Chunk]:
     """One list of rows, which is read whole, or else JSON lines."""
     with reading(path, UnicodeError, RecursionError), open_text(path) as file:
         try:
@@ -68,7 +69,7 @@ def read_json(path: Path, role: Role, column: str | None) -> Iterator[Chunk]:
         yield from read_jsonl(path, role, column)
 
 
-def _json_lines(path: Path, file: TextIO) -> Iterator[Record]:
+def _json_lines(path: File, file: TextIO) -> Iterator[Record]:
     filled = ((number, line.lstrip("\ufeff")) for number, line in enumerate(file, 1) if line.strip("\x1a \t\r\n"))
     for row, (number, line) in enumerate(filled):
         try:

@@ -7,15 +7,18 @@ from pathlib import Path
 
 import numpy as np
 
+from asktwice.cluster import HERE, Workers
 from asktwice.datasets import is_spec, open_profile
 from asktwice.exact import row_norms
-from asktwice.files.atomic import atomic_write
+from asktwice.files.atomic import atomic_write, require_writable
+from asktwice.files.objects import is_url
 from asktwice.files.truth_format import DISTANCE_SUFFIXES, FORMATS, Format, Origin, StoredTruth, write_array
 from asktwice.model.errors import InputError
 from asktwice.model.metric import Metric
 from asktwice.model.progress import Progress
 from asktwice.model.vectors import NO_ROW
 from asktwice.model.verdict import Finding
+from asktwice.offline.checkpoint import USUAL_SECONDS, Checkpoint
 from asktwice.offline.scan import Scan
 from asktwice.offline.sources import Sources
 from asktwice.scoring.hits import first_k
@@ -32,10 +35,18 @@ class WrittenTruth:
     dimensions: int
     id_column: str | None
     findings: tuple[Finding, ...]
+    resumed_rows: int = 0  # that a checkpoint had done
 
 
 def write_truth(
-    sources: Sources, k: int, metric: Metric | None, output: str, distances: str | None, progress: Progress
+    sources: Sources,
+    k: int,
+    metric: Metric | None,
+    output: str,
+    distances: str | None,
+    progress: Progress,
+    workers: Workers = HERE,
+    checkpoint_seconds: float = USUAL_SECONDS,
 ) -> WrittenTruth:
     if (metric := metric or (open_profile(sources.base).metric if is_spec(sources.base) else None)) is None:
         raise InputError(f"{sources.base} does not state its metric. Give --metric, one of {', '.join(Metric)}.")
@@ -44,25 +55,31 @@ def write_truth(
         raise InputError(f"Cannot tell the format of {output}. End its name in one of: {', '.join(FORMATS)}.")
     if distances is not None and Path(distances).suffix.lower() not in DISTANCE_SUFFIXES:
         raise InputError(f"Cannot write distances to {distances}. End its name in .fvecs, .dvecs or .npy.")
-    scan = Scan(sources, metric, progress)
     outputs = [output] if distances is None else [output, distances]
-    _refuse_overwriting(outputs, [*scan.base_files, *scan.query_files, *scan.dataset_files()])
-    # Opened first, so that a place that cannot be written is found before the scan and not after.
+    if url := next(filter(is_url, outputs), None):
+        raise InputError(f"Cannot write {url}: the output is a local file. Write one, and upload it.")
+    scan = Scan(sources, metric, progress, workers)
+    inputs = [*scan.base_files, *scan.query_files, *scan.dataset_files()]
+    _refuse_overwriting(outputs, [path for path in inputs if isinstance(path, Path)])
+    for path in outputs:
+        require_writable(path)
+    checkpoint = Checkpoint(output, scan.digest(k + 1), checkpoint_seconds, progress)
+    found = scan.run(k + 1, checkpoint=checkpoint)
+    nearest = first_k(found.nearest, k)
+    origin = Origin(
+        scan.dimensions,
+        found.rows,
+        found.nearest.distances[:, k],
+        nearest.norms * row_norms(scan.queries)[:, None] if metric is Metric.IP else None,
+        scan.id_column.labels_of(nearest.ids) if scan.id_column and form.holds_origin else None,
+    )
+    truth = StoredTruth(nearest.ids, nearest.distances, metric, scan.keys, origin)
     with ExitStack() as stack:
         temporaries = [stack.enter_context(atomic_write(path)) for path in outputs]
-        found = scan.run(k + 1)
-        nearest = first_k(found.nearest, k)
-        origin = Origin(
-            scan.dimensions,
-            found.rows,
-            found.nearest.distances[:, k],
-            nearest.norms * row_norms(scan.queries)[:, None] if metric is Metric.IP else None,
-            scan.id_column.labels_of(nearest.ids) if scan.id_column and form.holds_origin else None,
-        )
-        truth = StoredTruth(nearest.ids, nearest.distances, metric, scan.keys, origin)
         form.write(temporaries[0], truth)
         if distances is not None:
             write_array(temporaries[1], nearest.distances)
+    checkpoint.remove()
     return WrittenTruth(
         output=output,
         distances=distances or (output if form.holds_distances else None),
@@ -73,6 +90,7 @@ def write_truth(
         dimensions=scan.dimensions,
         id_column=scan.id_column.name if scan.id_column and form.holds_origin else None,
         findings=(*scan.findings, *_shortfalls(scan, truth, form, output, distances)),
+        resumed_rows=checkpoint.resumed_rows,
     )
 
 

@@ -1,0 +1,25 @@
+"""Join the results of oracles that scanned different rows."""
+
+import numpy as np
+
+from asktwice.model.vectors import Ranked, Truth
+
+
+def merge(one: Truth, other: Truth) -> Truth:
+    """What one oracle would have found in the rows of both."""
+    return Truth(_nearest(one.nearest, other.nearest), _returned(one.returned, other.returned), one.rows + other.rows)
+
+
+def _nearest(one: Ranked, other: Ranked) -> Ranked:
+    ids, distances = np.hstack([one.ids, other.ids]), np.hstack([one.distances, other.distances])
+    # The oracle's order: by distance, then by id. Read as unsigned, NO_ROW sorts after every id.
+    order = np.lexsort((ids.view(np.uint64), distances), axis=1)[:, : one.ids.shape[1]]
+    norms = np.hstack([one.norms, other.norms])
+    kept = np.arange(len(order))[:, None], order
+    return Ranked(ids[kept], distances[kept], norms[kept])
+
+
+def _returned(one: Ranked, other: Ranked) -> Ranked:
+    """A returned row has a NaN distance in every part but the one that holds it."""
+    absent = np.isnan(one.distances)
+    return Ranked(one.ids, np.where(absent, other.distances, one.distances), np.where(absent, other.norms, one.norms))

@@ -1,0 +1,55 @@
+import json
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from asktwice.datasets import ladder, open_profile
+from asktwice.files import text
+from command import asktwice
+from vector_files import write_base
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.save("q.npy", np.ones((30, 2), "f4"))
+    return tmp_path
+
+
+def build(name, base, *more):
+    return asktwice("dataset", "build", name, "--base", base, "--queries", "q.npy", "--metric", "l2", "--json", *more)
+
+
+def test_the_last_row_has_its_say_on_a_columns_type(folder, monkeypatch):
+    monkeypatch.setattr(text, "CHUNK_CHARACTERS", 1)
+    rows = [
+        {"v": [1, 2], "price": "3", "code": "12", "weight": 1, "moved": 0},
+        {"v": [1, 2], "price": "", "code": "13", "weight": float("nan"), "moved": 0},
+        {"v": [1, 2], "price": "2.5", "code": "007", "weight": 2, "moved": 0, "late": True},
+    ]
+    (folder / "b.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    (folder / "m.csv").write_text("moved,n\na,1\nb,2\nc,3\n")
+    assert build("d", "b.jsonl", "--metadata", "m.csv", "--selectivity", "none").code == 0
+    assert [repr(list(record.values())) for record in open_profile("d").records()] == [
+        "[3.0, '12', 1.0, 'a', None, 1]",
+        "[None, '13', None, 'b', None, 2]",
+        "[2.5, '007', 2.0, 'c', True, 3]",
+    ]
+    assert {path.name for path in (folder / "d").iterdir()} == {"catalog.json", "dataset.yaml", "profiles"}
+
+
+def test_metadata_takes_no_more_memory_for_more_rows_and_a_sample_keeps_the_ladder(monkeypatch):
+    monkeypatch.setattr(ladder, "_SAMPLE_ROWS", 2000)
+    monkeypatch.setattr("asktwice.files.parquet._BATCH_ROWS", 500)
+    monkeypatch.setattr("asktwice.datasets.scan._FILTERED_ROWS", 500)
+    peaks = []
+    for rows in (10, 4000, 16_000):  # the first loads the modules
+        write_base("b.parquet", np.random.default_rng(0).random((rows, 2), "f4"), [f"{n:0300}" for n in range(rows)])
+        if rows > 10:
+            tracemalloc.start()
+        results = build(f"d{rows}", "b.parquet", "--selectivity", "0.05", "-k", 1).results
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] < 1.3 * peaks[1]
+    assert results[-1]["measured_selectivity"] == pytest.approx(0.05, rel=0.2)
