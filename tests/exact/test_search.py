@@ -1,7 +1,3 @@
-import os
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 from scipy.sparse import coo_array, csc_matrix, csr_array
@@ -113,15 +109,10 @@ def test_a_far_row_whose_distance_overflows_does_not_spoil_the_near_ones():
     assert exact_search([[1e200, 0], [1, 1]], [0, 0], 1).ids.tolist() == [[1]]
 
 
-def test_it_works_where_no_cache_folder_is_writable(tmp_path):
-    # Root can write anywhere, so numba is allowed one folder only, and that lies beneath a file.
-    (tmp_path / "file").touch()
-    script = (
-        "from numba.core import caching\n"
-        "del caching.CacheImpl._locator_classes[1:]\n"
-        "import asktwice\n"
-        "print(asktwice.exact_search([[5], [2]], [1], 1).ids, asktwice.exact.nearest._push.stats.cache_path)"
-    )
-    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "file" / "cache")}
-    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
-    assert done.stdout == "[[1]] None\n", done.stderr
+def test_a_fault_is_found_in_any_tile_but_not_in_a_row_that_no_query_may_have():
+    base, mask = np.ones((30_000, 3), np.float32), np.ones(30_000, bool)
+    base[5], base[[20_000, 29_000], 1], mask[29_000] = 0, np.nan, False
+    with pytest.raises(InputError, match="Base row 20000 holds NaN"):
+        exact_search(base, np.ones((40, 3)), 2, "cosine", mask=mask)
+    mask[20_000] = False
+    assert exact_search(base, np.ones(3), 2, "cosine", mask=mask).ids.tolist() == [[0, 1]]

@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from asktwice.exact.bounds import Bounds, Positions
-from asktwice.exact.compiled import kernel
+from asktwice.exact.compiled import kernels
 from asktwice.exact.scratch import Scratch
 from asktwice.model.errors import InputError
 from asktwice.model.metric import Metric
@@ -30,14 +29,14 @@ class BitTile:
 
     def distances(self, queries: Self, which: Positions, rows: Positions) -> Floats:
         shared = np.empty(len(rows))
-        _count_shared(queries._words, self._words, which, rows, shared)
+        kernels.count_shared(queries._words, self._words, which, rows, shared)
         return bit_distances(self._metric, shared, queries._counts[which] + self._counts[rows])
 
     def screens(self, queries: Self, which: slice, rows: slice, edges: Floats) -> Iterator[Bounds]:
         # The key is the distance rounded to float32, and a score is exactly its negation.
         columns = self._words[rows].T.copy()
         scores = self._scratch.array("scores", (len(edges), columns.shape[1]), np.float32)
-        _negated_distances(
+        kernels.negated_bit_distances(
             queries._words[which],
             columns,
             queries._counts[which],
@@ -70,43 +69,3 @@ def exact_bounds(scores: NDArray[np.floating[Any]], limits: Floats) -> Bounds:
     """Bounds from scores that are the negated keys themselves."""
     for_queries, for_rows = np.zeros(scores.shape[0]), np.zeros(scores.shape[1])
     return Bounds(scores, for_queries, for_queries, for_rows, for_rows, limits)
-
-
-def _emit_popcount(_typing: Any, word: Any) -> Any:
-    return word(word), lambda _context, builder, _signature, arguments: builder.ctpop(arguments[0])
-
-
-_popcount: Any = intrinsic(_emit_popcount)
-
-
-@kernel
-def _count_shared(queries: Words, words: Words, which: Positions, rows: Positions, shared: Floats) -> None:
-    for pair in range(len(rows)):
-        query, row, total = queries[which[pair]], words[rows[pair]], np.uint64(0)
-        for word in range(len(row)):
-            total += _popcount(query[word] & row[word])
-        shared[pair] = total
-
-
-@kernel
-def _negated_distances(
-    queries: Words,
-    columns: Words,
-    query_counts: Floats,
-    row_counts: Floats,
-    jaccard: bool,
-    shared: Words,
-    scores: NDArray[np.float32],
-) -> None:
-    for q in range(len(queries)):
-        for row in range(len(shared)):
-            shared[row] = 0
-        for word in range(len(columns)):
-            bits, column = queries[q, word], columns[word]
-            for row in range(len(shared)):
-                shared[row] += _popcount(bits & column[row])
-        line, count = scores[q], query_counts[q]
-        for row in range(len(shared)):
-            both = np.float64(shared[row])
-            either = count + row_counts[row] - both
-            line[row] = both / max(either, 1.0) - 1 if jaccard else both - either

@@ -1,14 +1,18 @@
-"""Dense vectors: screened on BLAS, settled in float64."""
+"""Dense vectors: screened in bytes or on BLAS, settled in float64."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from asktwice.exact import sieve
 from asktwice.exact.bounds import Bounds, Positions
-from asktwice.exact.compiled import kernel, reordering_kernel
+from asktwice.exact.compiled import kernels
+from asktwice.exact.masks import Allowed
+from asktwice.exact.processor import byte_products
 from asktwice.exact.rounding import MAX_FLOAT32_TERMS, SAFE_LENGTH, Moved, bound, factors
 from asktwice.exact.scratch import Scratch
 from asktwice.exact.tile import distances_from_sums
@@ -17,36 +21,64 @@ from asktwice.model.vectors import Floats, Vectors
 
 Screened = NDArray[np.floating[Any]]
 
-# Rows whose medians give a tile its scale and centre. Any choice is correct; a good one is fast.
-FRAME_SAMPLE = 15
+# Vectors whose medians give a scale and a centre. Any choice is correct; a good one is fast.
+ROW_SAMPLE, QUERY_SAMPLE = 15, 127
 # Past this many pairs for each row, finding duplicate rows is cheap beside measuring the pairs.
 TWIN_SEARCH_PAIRS = 32
-# Rows that the l1 screen keeps in the first-level cache while the queries pass.
-L1_ROWS = 16
+_NO_SCORES = np.empty((0, 0), np.float32)
+
+
+@dataclass(frozen=True)
+class _Frame:
+    scale: float  # the power of two that brings typical vectors near 1
+    centre: Floats  # their middle, so scaled
 
 
 class DenseTile:
     def __init__(self, vectors: Vectors, metric: Metric, scratch: Scratch) -> None:
         self._metric, self._scratch = metric, scratch
-        self._values: Floats = scratch.array("values", vectors.shape, np.float64)
-        self._values[:] = vectors
+        self._values = _as_floats(vectors, scratch)
         self.norms: Floats = np.empty(len(self._values))
-        _sum_squares(self._values, self.norms)
+        each = np.arange(len(self._values), dtype=np.int32)
+        kernels.sum_pairs(self._values, self._values, each, each, 0, self.norms)
         np.sqrt(self.norms, out=self.norms)
         self.defined = np.isfinite(self.norms)
         # A norm can overflow though every value is finite.
         self.defined[~self.defined] = np.isfinite(self._values[~self.defined]).all(axis=1)
         if metric is Metric.COSINE:
             self.defined &= self.norms > 0
+        self.has_sieve = bool(byte_products()) and metric is not Metric.L1 and vectors.shape[1] <= sieve.MOST_DIMENSIONS
         self._moved: dict[type, tuple[Screened, Floats]] = {}
+        self._coded: tuple[sieve.Coded, Floats] | None = None
 
     def distances(self, queries: Self, which: Positions, rows: Positions) -> Floats:
+        power = {Metric.L1: 1, Metric.L2: 2}.get(self._metric, 0)
+
+        def summed(which: Positions, rows: Positions) -> Floats:
+            sums = np.empty(len(rows))
+            kernels.sum_pairs(queries._values, self._values, which, rows, power, sums)
+            return sums
+
         if len(rows) > TWIN_SEARCH_PAIRS * len(self._values):
             rows = self._twins[rows]
-        sums = np.empty(len(rows))
-        power = {Metric.L1: 1, Metric.L2: 2}.get(self._metric, 0)
-        _sum_pairs(queries._values, self._values, which, rows, power, sums)
+            new = np.append(True, (rows[1:] != rows[:-1]) | (which[1:] != which[:-1]))
+            sums = summed(which[new], rows[new])[np.cumsum(new) - 1]
+        else:
+            sums = summed(which, rows)
         return distances_from_sums(self._metric, sums, queries.norms, self.norms, which, rows)
+
+    def sift(self, queries: Self, which: slice, rows: slice, edges: Floats, k: int, allowed: Allowed) -> sieve.Sifted:
+        """Screen and select in one step, for as many of the queries as that pays."""
+        # The queries are rounded once, so their frame serves every tile. Under ip they are not centred.
+        frame = self._row_frame if self._metric is Metric.IP else queries._query_frame
+        if self._coded is None:
+            moved, squares = self._move_rows(frame, "sifted", np.float32)
+            products = byte_products()
+            assert products is not None
+            self._coded = sieve.Coded.of(moved, squares, products.row_levels, self._scratch), squares
+        (coded, row_squares), (panels, query_squares) = self._coded, queries._panels
+        bounds = self._bounds(_NO_SCORES, queries, which, query_squares[which], rows, row_squares, edges, frame)
+        return sieve.sift(panels, which.start, coded.starting_at(rows.start), bounds, k, allowed, self._scratch)
 
     def screens(self, queries: Self, which: slice, rows: slice, edges: Floats) -> Iterator[Bounds]:
         # Once float32 has been too coarse for this tile, it is not tried again.
@@ -55,46 +87,65 @@ class DenseTile:
         yield self._screen(queries, which, rows, edges, np.float64)
 
     def _screen(self, queries: Self, which: slice, rows: slice, edges: Floats, precision: type) -> Bounds:
-        metric, (scale, centre) = self._metric, self._frame
+        frame = self._row_frame
         if precision not in self._moved:
-            row_factors = factors(metric, self.norms, scale, of_queries=False)
-            self._moved = {precision: self._move("rows", self._values, row_factors, centre, precision)}
+            self._moved = {precision: self._move_rows(frame, "rows", precision)}
         all_moved, row_squares = self._moved[precision]
         moved_rows = all_moved[rows]
-        values, norms = queries._values[which], queries.norms[which]
-        moved_queries, query_squares = self._move(
-            "queries",
-            values,
-            factors(metric, norms, scale, of_queries=True),
-            np.zeros_like(centre) if metric is Metric.IP else centre,
-            precision,
-        )
+        moved_queries, query_squares = queries._move_queries(which, frame, self._scratch, precision)
         scores = self._scratch.array("scores", (len(moved_queries), len(moved_rows)), precision)
-        if metric is Metric.L1:
-            _negated_l1(moved_queries, moved_rows, scores)
+        if self._metric is Metric.L1:
+            kernels.negated_l1(moved_queries, moved_rows, scores)
         else:
             np.matmul(moved_queries, moved_rows.T, out=scores)
+        return self._bounds(scores, queries, which, query_squares, rows, row_squares, edges, frame)
+
+    def _bounds(
+        self,
+        scores: Screened,
+        queries: Self,
+        which: slice,
+        query_squares: Floats,
+        rows: slice,
+        row_squares: Floats,
+        edges: Floats,
+        frame: _Frame,
+    ) -> Bounds:
+        centre_products = np.zeros(len(edges))
+        if self._metric is Metric.IP:
+            kernels.multiply_each(queries._values[which], frame.centre, centre_products)
         return bound(
-            metric,
+            self._metric,
             scores,
-            Moved(norms, query_squares),
+            Moved(queries.norms[which], query_squares),
             Moved(self.norms[rows], row_squares[rows]),
             edges,
-            len(centre),
-            scale=scale,
-            centre_norm=float(np.abs(centre).sum()),  # at least |m|, and cannot underflow
-            centre_products=values @ centre if metric is Metric.IP else 0.0,
+            len(frame.centre),
+            scale=frame.scale,
+            centre_norm=float(np.abs(frame.centre).sum()),  # at least |m|, and cannot underflow
+            centre_products=centre_products,
         )
 
     @cached_property
-    def _frame(self) -> tuple[float, Floats]:
-        """The power of two that brings typical rows near 1, and the middle of the rows so scaled."""
-        spread = slice(None, None, -(-len(self._values) // FRAME_SAMPLE))
+    def _panels(self) -> tuple[sieve.Panels, Floats]:
+        moved, squares = self._move_queries(slice(None), self._query_frame, Scratch(), np.float32)
+        return sieve.Panels.of(moved, squares), squares
+
+    @cached_property
+    def _query_frame(self) -> _Frame:
+        return self._frame(QUERY_SAMPLE)
+
+    @cached_property
+    def _row_frame(self) -> _Frame:
+        return self._frame(ROW_SAMPLE)
+
+    def _frame(self, sample_size: int) -> _Frame:
+        spread = slice(None, None, -(-len(self._values) // sample_size))
         norms = self.norms[spread]
         sizes = np.sort(np.clip(norms[norms > 0], 1 / SAFE_LENGTH, SAFE_LENGTH))
         scale = float(np.ldexp(1.0, -np.frexp(sizes[len(sizes) // 2])[1])) if len(sizes) else 1.0
         sample = self._values[spread] * factors(self._metric, norms, scale, of_queries=False)[:, None]
-        return scale, np.clip(np.sort(sample, axis=0)[len(sample) // 2], -SAFE_LENGTH, SAFE_LENGTH)
+        return _Frame(scale, np.clip(np.sort(sample, axis=0)[len(sample) // 2], -SAFE_LENGTH, SAFE_LENGTH))
 
     @cached_property
     def _twins(self) -> Positions:
@@ -103,56 +154,31 @@ class DenseTile:
         twins = [first.setdefault(row.tobytes(), place) for place, row in enumerate(self._values)]
         return np.array(twins, np.int32)
 
-    def _move(self, name: str, values: Floats, by: Floats, centre: Floats, precision: type) -> tuple[Screened, Floats]:
-        moved, squares = self._scratch.array(name, values.shape, precision), np.empty(len(values))
-        _scale_and_centre(values, by, centre, moved, squares)
-        return moved, squares
+    def _move_rows(self, frame: _Frame, name: str, precision: type) -> tuple[Screened, Floats]:
+        by = factors(self._metric, self.norms, frame.scale, of_queries=False)
+        return _move(self._values, by, frame.centre, self._scratch.array(name, self._values.shape, precision))
+
+    def _move_queries(self, which: slice, frame: _Frame, scratch: Scratch, precision: type) -> tuple[Screened, Floats]:
+        values, by = self._values[which], factors(self._metric, self.norms[which], frame.scale, of_queries=True)
+        centre = np.zeros_like(frame.centre) if self._metric is Metric.IP else frame.centre
+        return _move(values, by, centre, scratch.array("queries", values.shape, precision))
 
 
-@kernel
-def _sum_squares(values: Floats, sums: Floats) -> None:
-    for row in range(len(values)):
-        total = 0.0
-        for column in range(values.shape[1]):
-            total += values[row, column] * values[row, column]
-        sums[row] = total
+def _move(values: Screened, by: Floats, centre: Floats, moved: Screened) -> tuple[Screened, Floats]:
+    squares = np.empty(len(values))
+    kernels.scale_and_centre(values, by, centre, moved, squares)
+    return moved, squares
 
 
-@kernel
-def _sum_pairs(queries: Floats, values: Floats, which: Positions, rows: Positions, power: int, sums: Floats) -> None:
-    """Sum |q - x| to the given power, or q·x for power 0, from the first column to the last."""
-    for pair in range(len(rows)):
-        if pair and rows[pair] == rows[pair - 1] and which[pair] == which[pair - 1]:
-            sums[pair] = sums[pair - 1]
-            continue
-        query, row, total = queries[which[pair]], values[rows[pair]], 0.0
-        for column in range(len(row)):
-            if power == 0:
-                total += query[column] * row[column]
-            else:
-                gap = query[column] - row[column]
-                total += gap * gap if power == 2 else abs(gap)
-        sums[pair] = total
-
-
-@reordering_kernel
-def _scale_and_centre(values: Floats, by: Floats, centre: Floats, moved: Screened, squares: Floats) -> None:
-    for row in range(len(values)):
-        factor, total = by[row], 0.0
-        for column in range(len(centre)):
-            value = values[row, column] * factor - centre[column]
-            moved[row, column] = value
-            total += value * value
-        squares[row] = total
-
-
-@reordering_kernel
-def _negated_l1(queries: Screened, rows: Screened, scores: Screened) -> None:
-    for start in range(0, len(rows), L1_ROWS):
-        for q in range(len(queries)):
-            query = queries[q]
-            for r in range(start, min(start + L1_ROWS, len(rows))):
-                row, total = rows[r], scores.dtype.type(0)
-                for column in range(len(row)):
-                    total += abs(query[column] - row[column])
-                scores[q, r] = -total
+def _as_floats(vectors: Vectors, scratch: Scratch) -> Screened:
+    """The same numbers in float32, or in float64 where that could not hold them. In place if they are so already."""
+    precision = np.float32 if np.can_cast(vectors.dtype, np.float32) else np.float64
+    plain = vectors.flags.c_contiguous and vectors.flags.aligned
+    if plain and vectors.dtype == precision:
+        return np.asarray(vectors)
+    values: Screened = scratch.array("values", vectors.shape, precision)
+    if vectors.dtype == np.float16:
+        kernels.widen_halves(np.require(vectors, requirements=["C", "A"]).view(np.uint16).ravel(), values.ravel())
+    else:
+        values[:] = vectors
+    return values

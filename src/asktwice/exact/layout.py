@@ -1,32 +1,42 @@
 """Which form vectors take, and how they are cut into tiles of bounded size."""
 
+import sys
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.sparse import csr_array, issparse
 
 from asktwice.exact.bits import BitTile
 from asktwice.exact.dense import DenseTile
 from asktwice.exact.scratch import Scratch
-from asktwice.exact.sparse import SparseTile
 from asktwice.exact.tile import Tile
 from asktwice.model.errors import InputError
 from asktwice.model.metric import Metric
 from asktwice.model.vectors import Floats, Ids, Vectors
 
-TILE_ROWS = 2048
-TILE_VALUES = 2**19
+TILE_ROWS = 8192
+TILE_VALUES = 2**20
 # A sparse entry, with its place in the inverted index, takes the memory of this many dense values.
 SPARSE_ENTRY_VALUES = 4
 
 
+def issparse(vectors: object) -> bool:
+    """scipy is slow to import, and until someone has imported it nothing is sparse."""
+    return hasattr(vectors, "tocsr") and "scipy.sparse" in sys.modules
+
+
 def as_matrix(vectors: Vectors) -> Vectors:
     """A plain ndarray or a CSR array, sharing memory with the input where it can."""
-    return csr_array(vectors) if issparse(vectors) else np.asarray(vectors)
+    if not issparse(vectors):
+        return np.asarray(vectors)
+    from scipy.sparse import csr_array
+
+    return csr_array(vectors)
 
 
 def tile_form(metric: Metric, *sides: Vectors) -> type[Tile]:
     if any(issparse(side) for side in sides):
+        from asktwice.exact.sparse import SparseTile
+
         return SparseTile
     return BitTile if metric.on_bits else DenseTile
 

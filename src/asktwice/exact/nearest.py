@@ -3,10 +3,9 @@
 import threading
 
 import numpy as np
-from numpy.typing import NDArray
 
 from asktwice.exact.bounds import Positions
-from asktwice.exact.compiled import kernel
+from asktwice.exact.compiled import kernels
 from asktwice.model.vectors import NO_ROW, Floats, Ids, Ranked
 
 
@@ -28,7 +27,7 @@ class Nearest:
     def offer(self, queries: Positions, rows: Positions, distances: Floats, ids: Ids, norms: Floats) -> None:
         """Offer pairs, whose `rows` index the `ids` and `norms` of a tile."""
         with self._lock:
-            _push(self._ids, self._distances, self._norms, queries, rows, distances, ids.view(np.uint64), norms)
+            kernels.push(self._ids, self._distances, self._norms, queries, rows, distances, ids.view(np.uint64), norms)
 
     def ranked(self, places: Ids, total: int) -> Ranked:
         """The lists in order, at `places` among `total` lists that are otherwise empty."""
@@ -39,34 +38,3 @@ class Nearest:
         ranked.distances[places] = np.take_along_axis(self._distances, order, axis=1)
         ranked.norms[places] = np.take_along_axis(self._norms, order, axis=1)
         return ranked
-
-
-@kernel
-def _push(
-    ids: NDArray[np.uint64],
-    distances: Floats,
-    norms: Floats,
-    queries: Positions,
-    rows: Positions,
-    offered: Floats,
-    row_ids: NDArray[np.uint64],
-    row_norms: Floats,
-) -> None:
-    k = ids.shape[1]
-    for pair in range(len(queries)):
-        q, distance, row_id = queries[pair], offered[pair], row_ids[rows[pair]]
-        if distance > distances[q, 0] or (distance == distances[q, 0] and row_id >= ids[q, 0]):
-            continue
-        place = 0
-        while 2 * place + 1 < k:
-            child = 2 * place + 1
-            if child + 1 < k:
-                left, right = distances[q, child], distances[q, child + 1]
-                if right > left or (right == left and ids[q, child + 1] > ids[q, child]):
-                    child += 1
-            below = distances[q, child]
-            if below < distance or (below == distance and ids[q, child] < row_id):
-                break
-            ids[q, place], distances[q, place], norms[q, place] = ids[q, child], below, norms[q, child]
-            place = child
-        ids[q, place], distances[q, place], norms[q, place] = row_id, distance, row_norms[rows[pair]]

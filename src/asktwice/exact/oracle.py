@@ -6,9 +6,13 @@ from functools import partial
 
 import numpy as np
 
-from asktwice.exact.bounds import Mask, Positions, survivors
+from asktwice.exact import masks
+from asktwice.exact.bounds import MEASURE_COST, Positions, survivors
+from asktwice.exact.dense import DenseTile
 from asktwice.exact.layout import as_matrix, as_run, check_dimensions, cut, spans, tile_form
+from asktwice.exact.masks import EVERY_PAIR, Allowed, Mask
 from asktwice.exact.nearest import Nearest
+from asktwice.exact.processor import PANEL
 from asktwice.exact.returned import Returned, expand
 from asktwice.exact.scratch import Scratch
 from asktwice.exact.threads import run_all, thread_count
@@ -19,14 +23,14 @@ from asktwice.model.vectors import Block, Floats, Ids, Truth, Vectors
 
 # Rows of a block that are sorted by group and cut into tiles at one time.
 SLAB_ROWS = 2**16
-# Queries screened against a tile at one time.
-QUERY_SPAN = 512
+# Queries that a sieve takes at one time, and pairs whose scores any other screen holds at one time.
+SIEVE_SPAN, SCORED_PAIRS = 2048, 2**20
 # Up to this many pairs are measured in less time than it takes to set up a screen.
 FEW_PAIRS = 512
 # Below this many pairs and rows, threads cost more than they save.
 THREADED_PAIRS, THREADED_ROWS = 2**17, 2**12
-# Measuring a pair costs about this many times its share of a finer screen.
-MEASURE_COST = 24
+# Measuring a pair costs about this many times its share of a masked sieve.
+MEASURE_COST_BESIDE_SIEVE = 400
 # Pairs measured at one time.
 PAIR_SPAN = 2**17
 
@@ -37,10 +41,9 @@ class _Rows:
 
     tile: Tile
     queries: Tile
-    places: Ids  # within the block
     ids: Ids
     groups: Ids
-    mask: Mask | None  # the block's (queries, rows) mask
+    allowed: Allowed
     scratch: Scratch
 
 
@@ -88,21 +91,27 @@ class Oracle:
         self._idle_scratch: list[Scratch] = []
         self._rows = 0
 
-    def add(self, block: Block, mask: Mask | None = None) -> None:
-        """Scan a block. `mask` says which rows are eligible: (rows,) for all queries, or (queries, rows)."""
+    def add(self, block: Block, mask: Mask | None = None) -> Ids:
+        """Scan a block. `mask` says which rows are eligible: (rows,) for all queries, or (queries, rows).
+
+        Returns the places in the block of the eligible rows that have no distances.
+        """
         block, mask = self._checked(block, mask)
         self._rows += len(block.ids)
         if not len(block.ids) or not len(self._places):
-            return
+            return np.empty(0, np.int64)
         form = tile_form(self._metric, self._vectors, block.vectors)
         if form not in self._queries:
             with np.errstate(all="ignore"):
                 self._queries[form] = form(self._vectors, self._metric, Scratch())
-        scan = partial(self._scan, form, block, mask if mask is not None and mask.ndim == 2 else None)
+        undefined = [np.empty(0, np.int64)]
         for slab in spans(len(block.ids), SLAB_ROWS):
-            places, pairs = self._eligible(block, mask, slab)
+            allowed = masks.pack(mask[:, slab], self._places) if mask is not None and mask.ndim == 2 else EVERY_PAIR
+            places, pairs = self._eligible(block, mask, allowed, slab)
             threads = thread_count() if pairs >= THREADED_PAIRS or len(places) >= THREADED_ROWS else 1
+            scan = partial(self._scan, form, block, allowed, slab.start, undefined)
             run_all(scan, cut(block.vectors, places, threads), threads)
+        return np.sort(np.concatenate(undefined))
 
     def finish(self) -> Truth:
         """What has been found so far."""
@@ -124,18 +133,21 @@ class Oracle:
                 raise ValueError(f"A mask must be bool, of shape ({size},) or ({self._count}, {size}).")
         return Block(ids, vectors, np.asarray(block.groups) if self._grouped else None), mask
 
-    def _eligible(self, block: Block, mask: Mask | None, slab: slice) -> tuple[Ids, int]:
+    def _eligible(self, block: Block, mask: Mask | None, allowed: Allowed, slab: slice) -> tuple[Ids, int]:
         """The rows that some query may have, in order of group, and the most pairs that they can make."""
         places = np.arange(slab.start, slab.stop)
         if mask is not None:
-            places = places[mask[slab] if mask.ndim == 1 else mask[:, slab].any(axis=0)]
+            places = places[mask[slab] if mask.ndim == 1 else np.bitwise_or.reduce(allowed) != 0]
         if block.groups is None:
             return places, len(places) * len(self._places)
         groups = block.groups[places].astype(np.int64)
         askers = np.searchsorted(self._groups, groups, "right") - np.searchsorted(self._groups, groups)
         return places[askers > 0][np.argsort(groups[askers > 0], kind="stable")], int(askers.sum())
 
-    def _scan(self, form: type[Tile], block: Block, mask: Mask | None, places: Ids) -> None:
+    def _scan(
+        self, form: type[Tile], block: Block, allowed: Allowed, first: int, undefined: list[Ids], places: Ids
+    ) -> None:
+        """Scan one tile. `allowed` covers the block's rows from `first`."""
         try:
             scratch = self._idle_scratch.pop()
         except IndexError:
@@ -144,11 +156,14 @@ class Oracle:
         with np.errstate(all="ignore"):
             tile = form(block.vectors[as_run(places)], self._metric, scratch)
             if not tile.defined.all():
+                undefined.append(places[~tile.defined])
                 places = places[tile.defined]
                 tile = form(block.vectors[places], self._metric, scratch)
             groups = np.zeros_like(places) if block.groups is None else block.groups[places].astype(np.int64)
             ids = block.ids[places].astype(np.int64)
-            rows = _Rows(tile, self._queries[form], places, ids, groups, mask, scratch)
+            rows = _Rows(
+                tile, self._queries[form], ids, groups, masks.of_rows(allowed, as_run(places - first)), scratch
+            )
             self._record_returned(rows)
             for queries, found in self._candidates(rows):
                 for span in spans(len(found), PAIR_SPAN):
@@ -160,6 +175,13 @@ class Oracle:
         """Batches of eligible pairs, which hold every pair of the tile that belongs in the result."""
         groups, row_starts, sizes = np.unique(rows.groups, return_index=True, return_counts=True)
         starts, stops = np.searchsorted(self._groups, groups), np.searchsorted(self._groups, groups, "right")
+        sieved = rows.tile if isinstance(rows.tile, DenseTile) and rows.tile.has_sieve else None
+        cost = MEASURE_COST_BESIDE_SIEVE if sieved else MEASURE_COST
+        if rows.allowed.size and masks.count(rows.allowed) * cost <= (stops - starts) @ sizes:
+            listed = masks.listed(rows.allowed)
+            matching = self._groups[listed[0]] == rows.groups[listed[1]]
+            yield listed[0][matching], listed[1][matching]
+            return
         few = (stops - starts) * sizes <= FEW_PAIRS
         if few.any():
             # However many small groups there are, they cost one batch.
@@ -168,22 +190,31 @@ class Oracle:
             yield queries[allowed].astype(np.int32), found[allowed].astype(np.int32)
         for group in np.flatnonzero(~few):
             row_span = slice(int(row_starts[group]), int(row_starts[group] + sizes[group]))
-            for start in range(starts[group], stops[group], QUERY_SPAN):
-                yield self._screen(rows, slice(start, min(start + QUERY_SPAN, int(stops[group]))), row_span)
+            for asking, kept in self._screen_group(rows, sieved, int(starts[group]), int(stops[group]), row_span):
+                yield asking, kept + row_span.start
 
-    def _screen(self, rows: _Rows, span: slice, row_span: slice) -> tuple[Positions, Positions]:
-        mask = None
-        if rows.mask is not None:
-            askers, columns = self._places[span], as_run(rows.places[row_span])
-            picked = rows.mask[askers if isinstance(columns, slice) else askers[:, None], columns]
-            mask = np.ascontiguousarray(picked)
+    def _screen_group(
+        self, rows: _Rows, sieved: DenseTile | None, start: int, stop: int, row_span: slice
+    ) -> Iterator[tuple[Positions, Positions]]:
+        """Sift as far as the data allows, pass the next few queries to the other screens, and try again."""
+        allowed = masks.of_rows(rows.allowed, row_span)
+        while start < stop:
+            if sieved and isinstance(rows.queries, DenseTile):
+                span = slice(start, min(start + SIEVE_SPAN, stop))
+                sifted = sieved.sift(rows.queries, span, row_span, self._nearest.edges(span), self._k, allowed)
+                yield sifted.queries, sifted.rows
+                if (start := sifted.reached) == span.stop:
+                    continue
+            step = SCORED_PAIRS // max(row_span.stop - row_span.start, SIEVE_SPAN) // PANEL * PANEL
+            span = slice(start, start := min(start + max(step, PANEL), stop))
+            yield self._screen(rows, span, row_span, allowed)
+
+    def _screen(self, rows: _Rows, span: slice, row_span: slice, allowed: Allowed) -> tuple[Positions, Positions]:
         for bounds in rows.tile.screens(rows.queries, span, row_span, self._nearest.edges(span)):
-            queries, found = survivors(bounds, self._k, mask, rows.scratch)
+            queries, found = survivors(bounds, self._k, allowed, span.start, rows.scratch)
             needless = len(found) - self._k * len(bounds.scores)
             if needless * MEASURE_COST <= bounds.scores.size:
                 break
-        queries += span.start
-        found += row_span.start
         return queries, found
 
     def _record_returned(self, rows: _Rows) -> None:
@@ -195,10 +226,7 @@ class Oracle:
             self._returned.record(queries, ranks, distances, rows.tile.norms[found])
 
     def _allowed(self, rows: _Rows, queries: Ids, found: Ids) -> Mask:
-        allowed: Mask = self._groups[queries] == rows.groups[found]
-        if rows.mask is not None:
-            allowed &= rows.mask[self._places[queries], rows.places[found]]
-        return allowed
+        return np.asarray((self._groups[queries] == rows.groups[found]) & masks.holds(rows.allowed, queries, found))
 
     def _measure(self, rows: _Rows, queries: Positions, found: Positions) -> Floats:
         distances = rows.tile.distances(rows.queries, queries, found)

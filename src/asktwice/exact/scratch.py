@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+_CACHE_LINE = 64
+
 
 class Scratch:
     """Belongs to one thread at a time."""
@@ -17,5 +19,6 @@ class Scratch:
         """An uninitialised array, valid until this name is asked for again."""
         size = prod(shape) * np.dtype(dtype).itemsize
         if name not in self._buffers or len(self._buffers[name]) < size:
-            self._buffers[name] = np.empty(size, np.uint8)
+            spare = np.empty(size + _CACHE_LINE, np.uint8)
+            self._buffers[name] = spare[-spare.ctypes.data % _CACHE_LINE :]
         return self._buffers[name][:size].view(dtype).reshape(shape)

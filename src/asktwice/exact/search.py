@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.sparse import issparse, vstack
 
-from asktwice.exact.bounds import Mask
-from asktwice.exact.layout import TILE_VALUES, as_matrix, check_dimensions, row_norms, spans
+from asktwice.exact.layout import TILE_VALUES, as_matrix, check_dimensions, cut, issparse, row_norms, spans
+from asktwice.exact.masks import Mask
 from asktwice.exact.oracle import Oracle, overflow
 from asktwice.model.errors import InputError
 from asktwice.model.metric import Metric
@@ -40,6 +39,7 @@ def exact_search(
     """
     metric = Metric.parse(metric)
     queries = _matrix(_one_or_many(queries), metric, "Query", 0)
+    _require_finite(queries, "Query", np.arange(queries.shape[0]))
     if metric is Metric.COSINE and len(zero := np.flatnonzero(row_norms(queries) == 0)):
         raise InputError(f"Query {zero[0]} has length zero, so it has no cosine. Drop it, or use l2 or ip.")
     oracle = Oracle(queries, k, metric)
@@ -59,7 +59,9 @@ def exact_search(
             start, stop = seen + span.start, seen + span.stop
             part = vectors if stop - start == end - seen else vectors[span]
             allowed = None if eligible is None else eligible[..., start:stop]
-            oracle.add(Block(np.arange(start, stop), part), allowed)
+            # The oracle reads every eligible row anyway, and says which had no distance.
+            for places in cut(part, oracle.add(Block(np.arange(start, stop), part), allowed)):
+                _require_finite(part[places], "Base row", start + places)
         seen = end
     if eligible is not None and seen != eligible.shape[-1]:
         raise _mask_mismatch(eligible, str(seen))
@@ -96,10 +98,10 @@ def _blocks(base: Any) -> Iterator[Any]:
 
 
 def _matrix(given: Any, metric: Metric, name: str, first: int) -> Vectors:
-    """A valid matrix, whose rows an error calls `name` and numbers from `first`."""
+    """A matrix of numbers, whose rows an error calls `name` and numbers from `first`."""
     try:
         sparse_rows = isinstance(given, list | tuple) and given and all(map(issparse, given))
-        vectors = as_matrix(vstack([_one_or_many(row) for row in given]) if sparse_rows else given)
+        vectors = as_matrix(_stacked(given) if sparse_rows else given)
     except (ValueError, TypeError):
         raise _ragged(given, name, first) from None
     if vectors.shape == (0,):
@@ -114,17 +116,25 @@ def _matrix(given: Any, metric: Metric, name: str, first: int) -> Vectors:
             f"{name} {first} is not a vector: it comes in an array of shape {vectors.shape}. "
             "Give a matrix with one vector a row."
         )
-    unpacked_bits = metric.on_bits and vectors.dtype != np.bool_
-    if unpacked_bits and (issparse(vectors) or vectors.dtype != np.uint8):
-        if fault := _first_fault(vectors, lambda values: (values == 0) | (values == 1)):
-            raise InputError(
-                f"{name} {first + fault[0]} holds {fault[1]}, but {metric} compares bits. "
-                "Give 0s and 1s, or packed bits as uint8."
-            )
-    elif vectors.dtype.kind == "f" and (fault := _first_fault(vectors, np.isfinite)):
-        value = "NaN" if np.isnan(fault[1]) else fault[1]
-        raise InputError(f"{name} {first + fault[0]} holds {value}, so it has no distance. Fix or drop it.")
+    unpacked_bits = metric.on_bits and vectors.dtype != np.bool_ and (issparse(vectors) or vectors.dtype != np.uint8)
+    if unpacked_bits and (fault := _first_fault(vectors, lambda values: (values == 0) | (values == 1))):
+        raise InputError(
+            f"{name} {first + fault[0]} holds {fault[1]}, but {metric} compares bits. "
+            "Give 0s and 1s, or packed bits as uint8."
+        )
     return vectors
+
+
+def _require_finite(vectors: Vectors, name: str, numbers: Ids) -> None:
+    if vectors.dtype.kind == "f" and (fault := _first_fault(vectors, np.isfinite)):
+        value = "NaN" if np.isnan(fault[1]) else fault[1]
+        raise InputError(f"{name} {numbers[fault[0]]} holds {value}, so it has no distance. Fix or drop it.")
+
+
+def _stacked(rows: Sequence[Vectors]) -> Vectors:
+    from scipy.sparse import vstack
+
+    return vstack([_one_or_many(row) for row in rows])
 
 
 def _first_fault(vectors: Vectors, is_valid: Any) -> tuple[int, Any] | None:

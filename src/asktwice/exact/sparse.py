@@ -9,7 +9,7 @@ from scipy.sparse import csr_array, issparse
 
 from asktwice.exact.bits import as_bits, bit_distances, exact_bounds
 from asktwice.exact.bounds import Bounds, Positions, bracket
-from asktwice.exact.compiled import kernel
+from asktwice.exact.compiled import kernels
 from asktwice.exact.rounding import SAFE_LENGTH, Moved, bound, error_rates, factors
 from asktwice.exact.scratch import Scratch
 from asktwice.exact.tile import distances_from_sums
@@ -42,7 +42,7 @@ class SparseTile:
     def distances(self, queries: Self, which: Positions, rows: Positions) -> Floats:
         sums = np.empty(len(rows))
         power = {Metric.L1: 1, Metric.L2: 2}.get(self._metric, 0)
-        _sum_pairs(queries._entries, self._entries, which, rows, power, sums)
+        kernels.sum_sparse_pairs(queries._entries, self._entries, which, rows, power, sums)
         if self._metric.on_bits:
             return bit_distances(self._metric, sums, queries._sizes[which] + self._sizes[rows])
         return distances_from_sums(self._metric, sums, queries.norms, self.norms, which, rows)
@@ -77,7 +77,7 @@ class SparseTile:
         scores: Floats = self._scratch.array("scores", shape, np.float64)
         scores.fill(0)
         entries = (starts[which.start : which.stop + 1], columns, values)
-        _sum_overlaps(entries, query_factors, self._postings, rows.start, self._metric is Metric.L1, scores)
+        kernels.sum_overlaps(entries, query_factors, self._postings, rows.start, self._metric is Metric.L1, scores)
         return scores
 
     @cached_property
@@ -92,49 +92,3 @@ class SparseTile:
     def _sum_rows(self, values: Floats) -> Floats:
         # bincount adds in order, as the dense kernels do, so both forms of a vector give the same bits.
         return np.bincount(self._owners, values, self._size).astype(np.float64)
-
-
-@kernel
-def _sum_pairs(queries: Entries, entries: Entries, which: Positions, rows: Positions, power: int, sums: Floats) -> None:
-    """Sum |q - x| to the given power, or q·x for power 0, from the first column to the last."""
-    query_starts, query_columns, query_values = queries
-    starts, columns, values = entries
-    for pair in range(len(rows)):
-        q, query_end = query_starts[which[pair]], query_starts[which[pair] + 1]
-        r, row_end = starts[rows[pair]], starts[rows[pair] + 1]
-        total = 0.0
-        while q < query_end or r < row_end:
-            in_query = r == row_end or (q < query_end and query_columns[q] <= columns[r])
-            in_row = q == query_end or (r < row_end and columns[r] <= query_columns[q])
-            left = query_values[q] if in_query else 0.0
-            right = values[r] if in_row else 0.0
-            q += in_query
-            r += in_row
-            if power == 0:
-                total += left * right
-            else:
-                total += (left - right) * (left - right) if power == 2 else abs(left - right)
-        sums[pair] = total
-
-
-@kernel
-def _sum_overlaps(queries: Entries, by: Floats, postings: Entries, first_row: int, l1: bool, scores: Floats) -> None:
-    """Over the columns that a pair shares, sum q·x, or under l1 what sharing them takes off the distance."""
-    starts, query_columns, query_values = queries
-    columns, owners, values = postings
-    end_row = first_row + scores.shape[1]
-    for q in range(len(scores)):
-        for entry in range(starts[q], starts[q + 1]):
-            column, left = query_columns[entry], query_values[entry] * by[q]
-            at, end = 0, len(columns)
-            while at < end:
-                middle = (at + end) // 2
-                if columns[middle] < column or (columns[middle] == column and owners[middle] < first_row):
-                    at = middle + 1
-                else:
-                    end = middle
-            while at < len(columns) and columns[at] == column and owners[at] < end_row:
-                right = values[at]
-                overlap = abs(left) + abs(right) - abs(left - right) if l1 else left * right
-                scores[q, owners[at] - first_row] += overlap
-                at += 1

@@ -1,0 +1,66 @@
+"""Small operations that Python has no word for."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+
+def _of_llvm(name: str) -> Any:
+    """A function of one number, which numba would take from the C library."""
+
+    def typed(_typing: Any, value: Any) -> Any:
+        def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+            of = arguments[0].type
+            return builder.call(builder.module.declare_intrinsic(name, [of], ir.FunctionType(of, [of])), arguments)
+
+        return value(value), emit
+
+    return intrinsic(typed)
+
+
+def _lowest_bit(_typing: Any, _word: Any) -> Any:
+    def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], ir.IntType(1)(0))
+
+    return types.int64(types.int64), emit
+
+
+def _bits_of(_typing: Any, _value: Any) -> Any:
+    def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], ir.IntType(32))
+
+    return types.int32(types.float32), emit
+
+
+def _float_of(_typing: Any, _word: Any) -> Any:
+    def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], ir.FloatType())
+
+    return types.float32(types.int32), emit
+
+
+def _array_at(_typing: Any, pointer: Any, shape: Any) -> Any:
+    """numba.carray, which itself needs numba's runtime."""
+    kind = types.Array(pointer.dtype, len(shape), "C")
+
+    def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        array, sizes = context.make_array(kind)(context, builder), cgutils.unpack_tuple(builder, arguments[1])
+        strides = [context.get_constant(types.intp, context.get_abi_sizeof(context.get_data_type(kind.dtype)))]
+        for size in sizes[:0:-1]:
+            strides.insert(0, builder.mul(strides[0], size))
+        context.populate_array(
+            array, data=arguments[0], shape=sizes, strides=strides, itemsize=strides[-1], meminfo=None
+        )
+        return array._getvalue()
+
+    return kind(pointer, shape), emit
+
+
+array_at: Any = intrinsic(_array_at)
+popcount, nearest_whole, square_root = map(_of_llvm, ("llvm.ctpop", "llvm.rint", "llvm.sqrt"))
+lowest_bit: Any = intrinsic(_lowest_bit)
+bits_of: Any = intrinsic(_bits_of)
+float_of: Any = intrinsic(_float_of)

@@ -1,0 +1,123 @@
+"""The sieve's innermost step, in LLVM's vectors: a block of byte products that never leaves the registers."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from asktwice.exact.processor import BLOCK_ROWS, PANEL, ByteProducts, byte_products
+
+_BYTE, _SHORT, _WORD, _INDEX = (ir.IntType(bits) for bits in (8, 16, 32, 64))
+_FLOAT = ir.FloatType()
+# Registers of queries in one pass.
+_ACROSS = 2
+
+
+class _Emitter:
+    def __init__(self, builder: Any, form: ByteProducts) -> None:
+        self.builder, self.form, self.lanes = builder, form, form.bits // 32
+        self.words, self.floats = ir.VectorType(_WORD, self.lanes), ir.VectorType(_FLOAT, self.lanes)
+        # As many rows in one pass as leave registers for the operands.
+        self.down = BLOCK_ROWS if form.bits == 512 else 6 if form.vnni else 4
+
+    def address(self, data: Any, offset: Any, plus: int, of: Any) -> Any:
+        """Of a value that lies `offset + plus` bytes into an array."""
+        start = self.builder.bitcast(data, _BYTE.as_pointer())
+        return self.builder.bitcast(self.builder.gep(start, [self.builder.add(offset, _INDEX(plus))]), of.as_pointer())
+
+    def load(self, data: Any, offset: Any, plus: int, of: Any) -> Any:
+        return self.builder.load(self.address(data, offset, plus, of), align=1)
+
+    def spread(self, data: Any, offset: Any, plus: int, of: Any) -> Any:
+        """One value in every lane."""
+        first = self.builder.insert_element(of(ir.Undefined), self.load(data, offset, plus, of.element), _WORD(0))
+        return self.builder.shuffle_vector(first, of(ir.Undefined), self.words(None))
+
+    def call(self, name: str, result: Any, *operands: Any) -> Any:
+        kind = ir.FunctionType(result, [operand.type for operand in operands])
+        return self.builder.call(cgutils.get_or_insert_function(self.builder.module, kind, f"llvm.{name}"), operands)
+
+    def add_products(self, sums: Any, unsigned: Any, signed: Any) -> Any:
+        if self.form.vnni:
+            return self.call(f"x86.avx512.vpdpbusd.{self.form.bits}", self.words, sums, unsigned, signed)
+        shorts, octets = ir.VectorType(_SHORT, 2 * self.lanes), ir.VectorType(_BYTE, 4 * self.lanes)
+        in_pairs, in_fours = {
+            256: ("x86.avx2.pmadd.ub.sw", "x86.avx2.pmadd.wd"),
+            512: ("x86.avx512.pmaddubs.w.512", "x86.avx512.pmaddw.d.512"),
+        }[self.form.bits]
+        pairs = self.call(in_pairs, shorts, *(self.builder.bitcast(side, octets) for side in (unsigned, signed)))
+        return self.builder.add(sums, self.call(in_fours, self.words, pairs, shorts([1] * shorts.count)))
+
+    def multiply_add(self, left: Any, right: Any, onto: Any) -> Any:
+        return self.call(f"fmuladd.v{self.lanes}f32", self.floats, left, right, onto)
+
+    def one_pass(self, arrays: list[Any], width: Any, row: Any, place: Any, lane: Any) -> Any:
+        """`down` rows from `row`, which is at `place` in the block, and two registers of queries from `lane`."""
+        codes, offsets, row_terms, panel, query_terms, hits = arrays
+        b, register = self.builder, 4 * self.lanes
+        row_at, lane_at = b.mul(row, _INDEX(4)), b.mul(lane, _INDEX(4))
+        sums = [
+            [cgutils.alloca_once_value(b, self.spread(offsets, row_at, 4 * r, self.words)) for _ in range(_ACROSS)]
+            for r in range(self.down)
+        ]
+        starts = [self.address(codes, b.mul(b.add(row, _INDEX(r)), width), 0, _BYTE) for r in range(self.down)]
+        with cgutils.for_range_slice(b, _INDEX(0), width, _INDEX(4)) as (column, _):
+            # The processor does not foresee so many short runs, so ask for the next pass's rows.
+            ahead = b.gep(starts[-1], [b.add(width, b.mul(column, _INDEX(self.down)))])
+            self.call("prefetch.p0", ir.VoidType(), ahead, _WORD(0), _WORD(3), _WORD(1))
+            at = b.add(b.mul(column, _INDEX(PANEL)), lane_at)
+            queries = [self.load(panel, at, register * v, self.words) for v in range(_ACROSS)]
+            for start, line in zip(starts, sums, strict=True):
+                four = self.spread(start, column, 0, self.words)
+                for query, total in zip(queries, line, strict=True):
+                    b.store(self.add_products(b.load(total), query, four), total)
+
+        some_bits = ir.IntType(self.lanes)
+        found, terms_at = some_bits(0), b.mul(row, _INDEX(16))
+        hits_at = b.add(b.mul(place, _INDEX(4)), b.lshr(lane, _INDEX(3)))
+        for r, line in enumerate(sums):
+            step, error, length, low = (self.spread(row_terms, terms_at, 16 * r + 4 * t, self.floats) for t in range(4))
+            for v, total in enumerate(line):
+                query_step, query_error, query_length, bar = (
+                    self.load(query_terms, lane_at, 4 * PANEL * t + register * v, self.floats) for t in range(4)
+                )
+                reach = self.multiply_add(query_error, length, self.multiply_add(query_length, error, bar))
+                reach = self.multiply_add(b.sitofp(b.load(total), self.floats), b.fmul(step, query_step), reach)
+                passed = b.bitcast(b.fcmp_unordered(">=", reach, low), some_bits)  # a NaN passes
+                b.store(passed, self.address(hits, hits_at, 4 * r + self.lanes // 8 * v, some_bits), align=1)
+                found = b.or_(found, passed)
+        return b.zext(found, _WORD)
+
+
+def _sift_block(
+    _typing: Any, codes: Any, offsets: Any, row_terms: Any, panel: Any, query_terms: Any, hits: Any, _first: Any
+) -> Any:
+    """For BLOCK_ROWS rows from `first`, set the bit in `hits` of each query that the bound lets pass.
+
+    Returns 0 if there is none. The test is the one that `sieve.py` proves.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        form = byte_products()
+        assert form is not None
+        emitter = _Emitter(builder, form)
+        arrays = [
+            context.make_array(kind)(context, builder, value)
+            for kind, value in zip(signature.args[:-1], arguments, strict=False)
+        ]
+        width, data = builder.extract_value(arrays[0].shape, 1), [array.data for array in arrays]
+        found = cgutils.alloca_once_value(builder, _WORD(0))
+        with (
+            cgutils.for_range_slice(builder, _INDEX(0), _INDEX(BLOCK_ROWS), _INDEX(emitter.down)) as (place, _),
+            cgutils.for_range_slice(builder, _INDEX(0), _INDEX(PANEL), _INDEX(_ACROSS * emitter.lanes)) as (lane, _),
+        ):
+            passed = emitter.one_pass(data, width, builder.add(arguments[-1], place), place, lane)
+            builder.store(builder.or_(builder.load(found), passed), found)
+        return builder.load(found)
+
+    return types.uint32(codes, offsets, row_terms, panel, query_terms, hits, types.int64), emit
+
+
+sift_block: Any = intrinsic(_sift_block)

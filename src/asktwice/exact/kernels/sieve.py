@@ -1,0 +1,178 @@
+"""Round vectors to bytes, and keep the pairs that their products cannot rule out."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from asktwice.exact.bounds import Positions
+from asktwice.exact.kernels.compiler import kernel, reordering_kernel
+from asktwice.exact.kernels.instructions import bits_of, float_of, lowest_bit, nearest_whole, popcount, square_root
+from asktwice.exact.kernels.products import sift_block
+from asktwice.exact.kernels.selection import replace_largest
+from asktwice.exact.masks import Allowed
+from asktwice.exact.processor import BLOCK_ROWS, PANEL
+from asktwice.exact.sieve import (
+    GROWTH,
+    LARGEST,
+    LEAST,
+    MARGIN,
+    QUERY_OFFSET,
+    SHARE_OF_LENGTH,
+    Budget,
+    Coded,
+    Panels,
+    Singles,
+    Workspace,
+)
+from asktwice.model.vectors import Floats
+
+# With no more matches than this in a block, their float32 products cost less than the block's bytes.
+FEW_MATCHES = 6
+
+
+@kernel
+def quantise(coded: Coded, squares: Floats, levels: int) -> None:
+    """Fill in each vector's codes and offset, and its step, error and length."""
+    for row in range(len(squares)):
+        values, codes, terms = coded.moved[row], coded.codes[row], coded.terms[row]
+        for column in range(len(values), len(codes)):
+            codes[column] = 0
+        top = np.int32(0)
+        for column in range(len(values)):
+            top = max(top, np.int32(bits_of(values[column]) & 0x7FFFFFFF))
+        if not float_of(top) <= LARGEST:
+            terms[0], terms[1], terms[2] = 0, np.inf, np.inf
+            continue
+        inverse = np.float32(levels / max(float_of(top), LEAST))
+        lost, total = _round(values, inverse, codes)
+        step, norm = 1 / np.float64(inverse), square_root(squares[row])
+        error = step * (square_root(lost) * GROWTH + MARGIN) + SHARE_OF_LENGTH * norm
+        terms[0], terms[1], terms[2] = step, error, (norm + error) * GROWTH
+        coded.offsets[row] = -QUERY_OFFSET * total
+
+
+@reordering_kernel
+def _round(values: Singles, inverse: np.float32, codes: NDArray[np.int8]) -> tuple[np.float32, np.int32]:
+    """The sum of the squares of what rounding lost, in steps, and the sum of the codes."""
+    lost, total = np.float32(0), np.int32(0)
+    for column in range(len(values)):
+        steps = values[column] * inverse
+        code = nearest_whole(steps)
+        codes[column] = np.int32(code)
+        lost += (steps - code) * (steps - code)
+        total = np.int32(total + np.int32(code))
+    return lost, total
+
+
+@reordering_kernel
+def _dot(left: Singles, right: Singles) -> Any:
+    total = np.float32(0)
+    for column in range(len(left)):
+        total += left[column] * right[column]
+    return total
+
+
+@kernel
+def _raised(bar: float) -> float:
+    return bar + abs(bar) * MARGIN
+
+
+@kernel
+def sift(
+    queries: Panels,
+    first_query: int,
+    bars: Floats,
+    widths: Floats,
+    rows: Coded,
+    low: Floats,
+    high: Floats,
+    allowed: Allowed,
+    budget: Budget,
+    work: Workspace,
+    reached: Positions,
+) -> int:
+    """As `select`, a panel at a time, until one is over budget. Returns the count of pairs, and sets `reached`."""
+    for row in range(len(low)):
+        rows.terms[row, 3] = -_raised(-low[row])
+    count, start, end = 0, first_query, first_query + len(bars)
+    while start < end:
+        panel = start // PANEL
+        stop = min(end, (panel + 1) * PANEL)
+        for lane in range(PANEL):
+            for term in range(3):
+                work.terms[term, lane] = queries.terms[panel, term, lane]
+            work.terms[3, lane] = -np.inf
+        live = 0
+        for query in range(start, stop):
+            lane = query % PANEL
+            live |= 1 << lane
+            work.bars[lane], work.widths[lane] = bars[query - first_query], widths[query - first_query]
+            work.terms[3, lane] = _raised(work.bars[lane])
+            for place in range(work.heaps.shape[1]):
+                work.heaps[lane, place] = np.inf
+        pairs = (stop - start) * len(low)
+        most_products = budget.spare + pairs // budget.pairs_a_product
+        last = _sift_panel(queries, panel, live, rows, low, high, allowed, most_products, work, count)
+        kept = count
+        for pair in range(count, last):
+            if not work.lowers[pair] > work.bars[work.queries[pair] % PANEL]:
+                work.queries[kept], work.rows[kept] = work.queries[pair], work.rows[pair]
+                kept += 1
+        needless = kept - count - (stop - start) * work.heaps.shape[1]
+        if last < 0 or needless > budget.spare + pairs // budget.pairs_a_survivor:
+            break
+        count, start = kept, stop
+    reached[0] = start
+    return count
+
+
+@kernel
+def _sift_panel(
+    queries: Panels,
+    panel: int,
+    live: int,
+    rows: Coded,
+    low: Floats,
+    high: Floats,
+    allowed: Allowed,
+    products_left: int,
+    work: Workspace,
+    count: int,
+) -> int:
+    """Append the survivors of the `live` queries after the first `count`. Returns the new count, or -1."""
+    codes, hits, masked = queries.codes[panel], work.hits, allowed.size > 0
+    for first in range(0, len(low), BLOCK_ROWS):
+        size, matches = min(BLOCK_ROWS, len(low) - first), PANEL * BLOCK_ROWS
+        if masked:
+            matches = 0
+            for place in range(size):
+                hits[place] = allowed[panel, first + place]
+                matches += int(popcount(hits[place]))
+        if matches <= FEW_MATCHES:
+            products_left += matches
+        elif not sift_block(rows.codes, rows.offsets, rows.terms, codes, work.terms, hits, first):
+            continue
+        for place in range(size):
+            row, passed = first + place, np.int64(hits[place]) & live
+            if masked:
+                passed &= np.int64(allowed[panel, row])
+            while passed:
+                lane = lowest_bit(passed)
+                passed &= passed - 1
+                products_left -= 1
+                if products_left < 0 or count == len(work.rows):
+                    return -1
+                query = panel * PANEL + lane
+                score = _dot(queries.moved[query], rows.moved[row])
+                if low[row] - score > work.bars[lane]:
+                    continue
+                work.queries[count], work.rows[count], work.lowers[count] = query, row, low[row] - score
+                count += 1
+                heap = work.heaps[lane]
+                if high[row] - score < heap[0]:
+                    replace_largest(heap, high[row] - score)
+                    if heap[0] + work.widths[lane] < work.bars[lane]:
+                        work.bars[lane] = heap[0] + work.widths[lane]
+                        work.terms[3, lane] = _raised(work.bars[lane])
+    return count

@@ -1,0 +1,44 @@
+"""Which queries may have which rows, as one bit a pair."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from asktwice.exact.compiled import kernels
+from asktwice.exact.processor import PANEL
+from asktwice.model.vectors import Ids
+
+Mask = NDArray[np.bool_]
+# (panels, rows): bit q % PANEL of [q // PANEL, row] is set if query q may have the row.
+Allowed = NDArray[np.uint32]
+# Stands for every pair.
+EVERY_PAIR: Allowed = np.empty((0, 0), np.uint32)
+
+
+def pack(mask: Mask, queries: Ids) -> Allowed:
+    """The lines of a (queries, rows) mask, in the given order."""
+    allowed = np.zeros((-(-len(queries) // PANEL), mask.shape[1]), np.uint32)
+    for panel, words in enumerate(allowed):
+        lines = np.ascontiguousarray(mask[queries[panel * PANEL : (panel + 1) * PANEL]])
+        kernels.pack_panel(lines.view(np.uint8), words)
+    return allowed
+
+
+def of_rows(allowed: Allowed, rows: slice | Ids) -> Allowed:
+    return np.ascontiguousarray(allowed[:, rows]) if allowed.size else allowed
+
+
+def count(allowed: Allowed) -> int:
+    return int(np.bitwise_count(allowed).sum(dtype=np.int64))
+
+
+def holds(allowed: Allowed, queries: Ids, rows: Ids) -> Mask:
+    if not allowed.size:
+        return np.ones(len(rows), np.bool_)
+    return np.asarray(allowed[queries // PANEL, rows] >> (queries % PANEL) & 1 != 0)
+
+
+def listed(allowed: Allowed) -> NDArray[np.int32]:
+    """The query and the row of each pair, as two lines."""
+    pairs = np.empty((2, count(allowed)), np.int32)
+    kernels.list_pairs(allowed, pairs[0], pairs[1])
+    return pairs

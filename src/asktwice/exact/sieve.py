@@ -1,0 +1,142 @@
+"""The first screen of dense vectors: products of bytes, fused with the selection, and its proof.
+
+It stands in for the float32 screen's matrix product, and computes the score of a pair only if a bound on
+it fails to rule the pair out. Each moved vector X is rounded to Y = step·codes, with whole codes of at most
+127. Let error >= |X - Y|, and length >= |X| and |Y|. For a query Q rounded to P, Cauchy-Schwarz gives
+
+    Q·X = P·Y + Q·(X - Y) + (Q - P)·Y <= P·Y + length(Q)·error(X) + error(Q)·length(X).
+
+Q·X is a score without rounding, for which `rounding.py` holds. So a pair is out if this sum, plus the
+query's bar, is below the row's low bound.
+
+The codes' product is exact in 32 bits, since 127²·MOST_DIMENSIONS < 2³¹. The rest is float32, whose
+unit roundoff is u = 2⁻²⁴:
+
+- What rounding to codes lost is measured, not assumed. Its sum of squares is off by at most nu <= 2⁻⁹ of
+  itself, which GROWTH covers, and by underflow, which MARGIN steps cover. Dividing by the step costs u|X|.
+- The test's few operations, and rounding their operands, cost under 10u of each term. MARGIN is 16u of the
+  bar and of the low bound. GROWTH covers the two error terms. |P·Y| <= (|Q| + error)(|X| + error), so
+  SHARE_OF_LENGTH, 64u, and GROWTH cover that term.
+- Underflow costs a few times the least normal number, within the spare of the float32 screen's floor.
+- A vector that could overflow has no finite bounds in `rounding.py`, and a NaN passes the test.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from asktwice.exact.bounds import MEASURE_COST, Bounds, Positions
+from asktwice.exact.compiled import kernels
+from asktwice.exact.masks import Allowed
+from asktwice.exact.processor import BLOCK_ROWS, PANEL
+from asktwice.exact.scratch import Scratch
+from asktwice.model.vectors import Floats
+
+Singles = NDArray[np.float32]
+
+MOST_DIMENSIONS = 2**15
+GROWTH, MARGIN, SHARE_OF_LENGTH = 1 + 2.0**-8, 2.0**-20, 2.0**-18
+# The range of a vector's largest value in which its step is a plain float32.
+LEAST, LARGEST = 2.0**-40, 2.0**64
+# The instructions take one side unsigned, so the queries' codes are raised by this much.
+QUERY_OFFSET = 128
+QUERY_LEVELS = 127
+# A float32 product of one pair costs about this many times its share of a matrix product.
+PRODUCT_COST = 6
+# Pairs that a panel may waste whatever its size, since falling back has a price too.
+SPARE_PAIRS = 1024
+MOST_SURVIVORS = 2**18
+
+
+class Coded(NamedTuple):
+    """Vectors in float32 and in bytes. All but `moved` run on, so that a last block can be read whole."""
+
+    moved: Singles
+    codes: NDArray[np.int8]  # each row padded to a multiple of four
+    offsets: NDArray[np.int32]  # what undoes QUERY_OFFSET in a product with this vector
+    terms: Singles  # step, error, length and low bound
+
+    @classmethod
+    def of(cls, moved: Singles, squares: Floats, levels: int, scratch: Scratch) -> Self:
+        size, width = len(moved) + max(BLOCK_ROWS, PANEL), -(-moved.shape[1] // 4) * 4
+        coded = cls(
+            moved,
+            scratch.array("codes", (size, width), np.int8),
+            scratch.array("offsets", (size,), np.int32),
+            scratch.array("terms", (size, 4), np.float32),
+        )
+        coded.terms[len(moved) :] = 0, 0, 0, np.inf
+        kernels.quantise(coded, squares, levels)
+        return coded
+
+    def starting_at(self, row: int) -> Self:
+        return type(self)(self.moved[row:], self.codes[row:], self.offsets[row:], self.terms[row:])
+
+
+class Panels(NamedTuple):
+    """Queries, PANEL at a time, in the order in which registers hold them."""
+
+    moved: Singles
+    codes: NDArray[np.uint8]  # (panels, columns / 4 · PANEL · 4)
+    terms: Singles  # (panels, 4, PANEL)
+
+    @classmethod
+    def of(cls, moved: Singles, squares: Floats) -> Self:
+        coded, panels = Coded.of(moved, squares, QUERY_LEVELS, Scratch()), -(-len(moved) // PANEL)
+        raised = coded.codes[: panels * PANEL].view(np.uint8) ^ np.uint8(QUERY_OFFSET)
+        fours = raised.view(np.uint32).reshape(panels, PANEL, -1).transpose(0, 2, 1)
+        codes = Scratch().array("codes", fours.shape, np.uint32)
+        codes[:] = fours
+        terms = coded.terms[: panels * PANEL].reshape(panels, PANEL, 4).transpose(0, 2, 1).copy()
+        return cls(moved, codes.view(np.uint8).reshape(panels, -1), terms)
+
+
+class Budget(NamedTuple):
+    """When a panel is better left to the matrix product."""
+
+    spare: int
+    pairs_a_product: int
+    pairs_a_survivor: int
+
+
+class Workspace(NamedTuple):
+    queries: Positions  # the survivors
+    rows: Positions
+    lowers: Floats
+    hits: NDArray[np.uint32]  # of one block
+    terms: Singles  # of one panel: step, error, length and bar
+    bars: Floats
+    widths: Floats
+    heaps: Floats
+
+
+@dataclass(frozen=True)
+class Sifted:
+    queries: Positions
+    rows: Positions  # counted from the first that was given
+    reached: int  # the first query that the data kept the sieve from finishing
+
+
+def sift(
+    queries: Panels, first: int, rows: Coded, bounds: Bounds, k: int, allowed: Allowed, scratch: Scratch
+) -> Sifted:
+    """The survivors of the queries from `first`, by `bounds` that lack only their scores."""
+    size = len(bounds.row_low)
+    room = min(MOST_SURVIVORS, len(bounds.limits) * size)
+    pairs, lanes = scratch.array("pairs", (2, room), np.int32), scratch.array("lanes", (2, PANEL), np.float64)
+    work = Workspace(
+        pairs[0],
+        pairs[1],
+        scratch.array("lowers", (room,), np.float64),
+        scratch.array("hits", (BLOCK_ROWS,), np.uint32),
+        scratch.array("panel", (4, PANEL), np.float32),
+        lanes[0],
+        lanes[1],
+        scratch.array("heaps", (PANEL, min(k, size)), np.float64),
+    )
+    budget, reached = Budget(SPARE_PAIRS, PRODUCT_COST, MEASURE_COST), np.empty(1, np.int32)
+    low, high = bounds.row_low, bounds.row_high
+    count = kernels.sift(queries, first, bounds.bars, bounds.widths, rows, low, high, allowed, budget, work, reached)
+    return Sifted(pairs[0, :count], pairs[1, :count], int(reached[0]))

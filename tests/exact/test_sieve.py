@@ -1,0 +1,101 @@
+"""The screen in bytes and the masks, on data made to strain them."""
+
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_limits
+
+from asktwice.exact import dense, exact_search
+from asktwice.exact.processor import byte_products
+
+METRICS = ["l2", "cosine", "ip"]
+
+
+def brute_force(base, queries, k, metric, mask=True):
+    base, table = base.astype(np.float64), []
+    for query in queries.astype(np.float64):
+        terms = (base - query) ** 2 if metric == "l2" else abs(base - query) if metric == "l1" else -base * query
+        table.append(terms.sum(axis=1) / (np.linalg.norm(base, axis=1) if metric == "cosine" else 1))
+    table = np.where(mask, table, np.inf)
+    ids = np.argsort(table, axis=1, kind="stable")[:, :k]
+    return np.where(np.isinf(np.take_along_axis(table, ids, axis=1)), -1, ids)
+
+
+@pytest.fixture
+def work(monkeypatch):
+    """How many pairs went through a matrix product, and how many were measured in float64."""
+    counts, screen, distances = {"multiplied": 0, "measured": 0}, dense.DenseTile._screen, dense.DenseTile.distances
+
+    def multiplying(*arguments):
+        bounds = screen(*arguments)
+        counts["multiplied"] += bounds.scores.size
+        return bounds
+
+    def measuring(tile, queries, which, rows):
+        counts["measured"] += len(rows)
+        return distances(tile, queries, which, rows)
+
+    monkeypatch.setattr(dense.DenseTile, "_screen", multiplying)
+    monkeypatch.setattr(dense.DenseTile, "distances", measuring)
+    with threadpool_limits(1):
+        yield counts
+
+
+@pytest.mark.parametrize("side", ["rows", "queries"])
+@pytest.mark.parametrize("metric", METRICS)
+def test_a_neighbour_that_rounding_hides_is_found(metric, side):
+    """One large value sets the step, and the rest, which alone tell the rows apart, all round to nothing."""
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], 64)
+    hidden = np.column_stack([np.ones(65), np.zeros(65), np.linspace(0.0030, 0.0039, 65)[:, None] * signs])
+    # The other side loses nothing to rounding. Each of its vectors agrees with more of the signs than the last.
+    plain = np.column_stack([np.ones((65, 2)), np.where(np.tri(65, 64, -1), signs, -signs)])
+    base, query = (hidden, plain[-1]) if side == "rows" else (plain, hidden[-1])
+    # With their mirror images and a third between, the middle is at 0 and centring changes nothing.
+    queries = np.array([query, -query, np.roll(np.eye(66)[0], 1)])
+    base = np.vstack([-base, -base, base])
+    assert np.array_equal(exact_search(base, queries, 3, metric).ids[:2], brute_force(base, queries[:2], 3, metric))
+
+
+@pytest.mark.parametrize("dimensions", [3, 64, 1027])
+@pytest.mark.parametrize("metric", METRICS)
+def test_the_largest_codes_do_not_saturate(metric, dimensions):
+    rng = np.random.default_rng(1)
+    vectors = rng.choice([-1.0, 1.0], (700, dimensions), p=[0.3, 0.7]) * rng.uniform(0.999, 1, (700, dimensions))
+    vectors[1::2] *= -1
+    base, queries = vectors[37:], vectors[:37]
+    assert np.array_equal(exact_search(base, queries, 5, metric).ids, brute_force(base, queries, 5, metric))
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_ordinary_data_needs_no_matrix_product_where_there_is_a_sieve(metric, work):
+    vectors = np.random.default_rng(2).normal(size=(20_070, 50)).astype(np.float32) + 3
+    base, queries = vectors[70:], vectors[:70]
+    assert np.array_equal(exact_search(base, queries, 10, metric).ids, brute_force(base, queries, 10, metric))
+    assert work["multiplied"] == (0 if byte_products() else 70 * 20_000)
+    assert work["measured"] < 70 * 40
+
+
+def test_data_that_defeats_the_sieve_goes_to_the_matrix_product(work):
+    rng = np.random.default_rng(3)
+    vectors = rng.normal(size=(6300, 20))
+    vectors[:, 0] = rng.choice([-300, 300], 6300)
+    base, queries = vectors[300:], vectors[:300]
+    assert np.array_equal(exact_search(base, queries, 4).ids, brute_force(base, queries, 4, "l2"))
+    assert work["multiplied"] == 300 * 6000
+    assert work["measured"] < 300 * 100
+
+
+@pytest.mark.parametrize("share", [0.0005, 0.004, 0.03, 0.5])
+@pytest.mark.parametrize("metric", ["cosine", "l1"])
+def test_a_mask_of_any_density_is_kept(metric, share):
+    rng = np.random.default_rng(4)
+    base, queries, mask = rng.normal(size=(9000, 9)), rng.normal(size=(75, 9)), rng.random((75, 9000)) < share
+    found = exact_search(base, queries, 6, metric, mask=mask)
+    assert np.array_equal(found.ids, brute_force(base, queries, 6, metric, mask))
+
+
+@pytest.mark.parametrize("metric", ["l2", "l1"])
+def test_a_selective_mask_costs_only_its_matches(metric, work):
+    rng = np.random.default_rng(5)
+    mask = rng.random((1000, 5000)) < 0.001
+    exact_search(rng.normal(size=(5000, 9)), rng.normal(size=(1000, 9)), 2, metric, mask=mask)
+    assert work == {"multiplied": 0, "measured": mask.sum()}
