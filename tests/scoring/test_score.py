@@ -4,7 +4,7 @@ import pytest
 from asktwice.model.errors import Refusal
 from asktwice.model.vectors import Ranked
 from asktwice.model.verdict import Verdict, worst
-from asktwice.scoring.hits import count_hits, count_hits_by_id, first_k, pad_ids
+from asktwice.scoring.hits import count_hits, count_hits_by_id, first_k, pad_ids, places_in
 from asktwice.scoring.score import judge, summarise, worst_queries
 
 
@@ -99,3 +99,12 @@ def test_a_contract_is_judged_by_the_interval(queries, at_least, verdict):
 def test_the_worst_verdict_wins_and_nothing_is_no_pass():
     assert worst([Verdict.OK, Verdict.REFUSED, Verdict.WARNING]).exit_code == 1
     assert worst([Verdict.OK, Verdict.INCONCLUSIVE]).exit_code == worst([]).exit_code == 3
+
+
+def test_places_in_finds_each_id_first_in_its_own_list():
+    random = np.random.default_rng(0)
+    for asked, listed in ((6, 9), (9, 1), (0, 3), (3, 0)):
+        ids, lists = random.integers(-1, 8, (50, asked)), random.integers(-1, 8, (50, listed))
+        pairs = zip(ids.tolist(), lists.tolist(), strict=True)
+        expected = [[own.index(row) if row in own else -1 for row in rows] for rows, own in pairs]
+        assert places_in(ids, lists).tolist() == expected

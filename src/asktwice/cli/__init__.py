@@ -4,48 +4,60 @@ import gc
 import os
 import signal
 import sys
+from collections.abc import Sequence
 from contextlib import redirect_stderr
+from importlib import import_module
 from typing import Any, TextIO
 
 import typer
 
-from asktwice.cli import bench, dataset, demo, guard, indexes, lab, options, probe, recall, score, sql, truth, tune
+from asktwice.cli import options
 from asktwice.model.errors import InputError, Refusal
 from asktwice.model.secrets import redact
 from asktwice.model.verdict import Verdict
 
 BAD_INPUT = 2
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
+# Each command's module, in the order of --help.
+_COMMANDS = {
+    "demo": "demo",
+    "indexes": "indexes",
+    "recall": "recall",
+    "approve": "guard",
+    "check": "guard",
+    "history": "guard",
+    "retire": "guard",
+    "tune": "tune",
+    "probe": "probe",
+    "bench": "bench",
+    "truth": "truth",
+    "score": "score",
+    "lab": "lab",
+}
+_GROUPS = ("dataset", "sql")
 
-app = typer.Typer(
-    help="Tells you whether your vector search is lying.",
-    epilog="Exit codes: 0 measured, and every contract holds; 1 a contract is broken; "
-    "2 bad usage or input, or the target cannot be reached; 3 cannot vouch for a number.",
-    no_args_is_help=True,
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,  # they print local variables, and so passwords
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-app.callback()(options.version)
-for _command in (
-    demo.demo,
-    indexes.indexes,
-    recall.recall,
-    guard.approve,
-    guard.check,
-    guard.history,
-    guard.retire,
-    tune.tune,
-    probe.probe,
-    bench.bench,
-    truth.truth,
-    score.score,
-    lab.lab,
-):
-    app.command()(_command)
-app.add_typer(dataset.app, name="dataset")
-app.add_typer(sql.app, name="sql")
+
+def _app(arguments: Sequence[str]) -> typer.Typer:
+    """With only the command that is named, if one is: building them all takes as long as importing numpy."""
+    app = typer.Typer(
+        help="Tells you whether your vector search is lying.",
+        epilog="Exit codes: 0 measured, and every contract holds; 1 a contract is broken; "
+        "2 bad usage or input, or the target cannot be reached; 3 cannot vouch for a number.",
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,  # they print local variables, and so passwords
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(options.version)
+    every = [*_COMMANDS, *_GROUPS]
+    for name in [name for name in every if name in arguments[:1]] or every:
+        module = import_module(f"{__name__}.{_COMMANDS.get(name, name)}")
+        if name in _GROUPS:
+            app.add_typer(module.app, name=name)
+        else:
+            app.command()(getattr(module, name))
+    return app
 
 
 class _Redacting:
@@ -68,7 +80,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with redirect_stderr(_Redacting(sys.stderr)):
-            app(prog_name="asktwice")
+            _app(sys.argv[1:])(prog_name="asktwice")
     except InputError as error:
         print(redact(f"asktwice: {error}"), file=sys.stderr)
         sys.exit(BAD_INPUT)

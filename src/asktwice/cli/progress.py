@@ -3,12 +3,13 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-
-from rich import progress as bars
-from rich.console import Console
+from typing import TYPE_CHECKING
 
 from asktwice.model.progress import Progress
 from asktwice.report.terminal import say
+
+if TYPE_CHECKING:
+    import rich.progress
 
 
 class _Plain(Progress):
@@ -33,7 +34,7 @@ class _Unattended(Progress):
 
 
 class _Bar(Progress):
-    def __init__(self, display: bars.Progress) -> None:
+    def __init__(self, display: "rich.progress.Progress") -> None:
         self._display = display
         self._task = display.add_task("Starting", total=None)
 
@@ -54,6 +55,9 @@ def show_progress(announce_on_stdout: bool = False) -> Iterator[Progress]:
     if not sys.stderr.isatty():
         yield _Plain() if announce_on_stdout else _Unattended()
         return
+    from rich import progress as bars
+    from rich.console import Console
+
     with bars.Progress(
         bars.TextColumn("{task.description}", markup=False),
         bars.BarColumn(),

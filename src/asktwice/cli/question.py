@@ -70,14 +70,10 @@ class Question:
         return self.queries, self.base, self.statement, self.truth_statement
 
     def request(self) -> "Request":
-        from asktwice.measure.request import Request, Source
+        from asktwice.measure.request import Request, Source, read_given
         from asktwice.stores.protocol import Scope
 
-        table = None
-        if self.queries is not None:
-            from asktwice.datasets import read_queries
-
-            table = read_queries(self.queries, self.query_column)
+        table = None if self.queries is None else read_given(self.queries, self.query_column)
         return Request(
             seed=pick_seed(self.seed),
             indexes=tuple(self.index or ()),

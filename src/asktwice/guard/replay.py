@@ -5,9 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from asktwice.datasets import read_queries
 from asktwice.guard.baseline import Baseline, Remembered
-from asktwice.measure.request import Request, Source
+from asktwice.measure.request import Request, Source, read_given
 from asktwice.measure.sources import Sample, draw_samples
 from asktwice.model.errors import InputError
 from asktwice.model.verdict import Finding
@@ -60,7 +59,7 @@ def fresh(session: Session, baseline: Baseline, request: Request, count: int, se
         if baseline.source is not Source.GIVEN:
             request = replace(request, queries=None, queries_sql=None, source=baseline.source)
         elif request.queries is None and request.queries_sql is None:
-            request = replace(request, queries=read_queries(request.queries_file or "", request.query_column))
+            request = replace(request, queries=read_given(request.queries_file or "", request.query_column))
         (sample,) = draw_samples(session, request, count, seed)
     except InputError as error:
         if given_today:

@@ -24,7 +24,7 @@ def stack(values: Sequence[Value]) -> Vectors:
         from scipy.sparse import vstack
 
         return vstack(values, format="csr")
-    return np.packbits(np.stack(values), axis=1) if values[0].dtype == bool else np.stack(values)
+    return np.packbits(np.array(values), axis=1) if values[0].dtype == bool else np.array(values)
 
 
 def norms(vectors: Vectors) -> Floats:

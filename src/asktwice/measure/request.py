@@ -1,5 +1,6 @@
 """What the user asked to have measured."""
 
+import os
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TYPE_CHECKING
@@ -13,6 +14,17 @@ if TYPE_CHECKING:
 DEFAULT_SAMPLE = 1000
 MOST_GIVEN = 10_000
 DEFAULT_MAX_SCAN = 10 << 30
+
+
+def read_given(file_or_spec: str, column: str | None) -> "QueryTable":
+    """A plain file is read without the machinery of datasets, which is slow to import."""
+    if os.path.isfile(file_or_spec) and not file_or_spec.lower().endswith((".yaml", ".yml")):  # noqa: PTH113
+        from asktwice import files
+
+        return files.read_queries(file_or_spec, column)
+    from asktwice import datasets
+
+    return datasets.read_queries(file_or_spec, column)
 
 
 class Source(StrEnum):

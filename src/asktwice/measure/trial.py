@@ -10,7 +10,7 @@ from asktwice.model.errors import Refusal
 from asktwice.model.metric import Metric
 from asktwice.model.progress import Progress
 from asktwice.model.vectors import NO_ROW, Floats, Ids, Ranked
-from asktwice.scoring.hits import Hits, count_hits, first_k, float32_tolerance, pad_ids
+from asktwice.scoring.hits import Hits, count_hits, first_k, float32_tolerance, pad_ids, places_in
 from asktwice.stores.protocol import Answer, Census, Path, Query, Reference, Session, Settings, Width
 
 _QUERIES_A_BATCH = 250
@@ -103,9 +103,9 @@ class Trial:
         places = [self._truths[query] for query in queries]
         return [
             Ranked(
-                np.stack([found[space].ids[row] for found, row in places]),
-                np.stack([found[space].distances[row] for found, row in places]),
-                np.stack([found[space].norms[row] for found, row in places]),
+                np.array([found[space].ids[row] for found, row in places]),
+                np.array([found[space].distances[row] for found, row in places]),
+                np.array([found[space].norms[row] for found, row in places]),
             )
             for space in range(len(places[0][0]))
         ]
@@ -124,13 +124,9 @@ class Trial:
 
 
 def _listed_distances(ids: Ids, truth: Ranked) -> Floats:
-    distances = np.empty(ids.shape)
-    for row, (listed, true, away) in enumerate(
-        zip(ids.tolist(), truth.ids.tolist(), truth.distances.tolist(), strict=True)
-    ):
-        by_id = dict(zip(true, away, strict=True)) | {NO_ROW: np.inf}
-        distances[row] = [by_id.get(found, np.nan) for found in listed]
-    return distances
+    places = places_in(ids, truth.ids)
+    listed = np.where(places < 0, np.nan, np.take_along_axis(truth.distances, places, axis=1))
+    return np.where(ids == NO_ROW, np.inf, listed)
 
 
 def _tolerance(truth: Ranked, metric: Metric | None, queries: Sequence[Query]) -> Floats | float:

@@ -3,10 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING
 
-from asktwice.guard.state import Event
 from asktwice.model.verdict import Finding, Verdict, worst
 from asktwice.scoring.result import Result
+
+if TYPE_CHECKING:
+    from asktwice.guard.state import Event
 
 
 @dataclass(frozen=True)
@@ -16,7 +19,7 @@ class Run:
     results: Sequence[Result]
     extras: Mapping[str, object] = field(default_factory=dict)  # beside "results" in JSON
     findings: Sequence[Finding] = ()  # of the run as a whole
-    history: Sequence[Event] = ()
+    history: Sequence["Event"] = ()
     at: datetime = field(default_factory=lambda: datetime.now(UTC))
 
     @property

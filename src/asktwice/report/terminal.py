@@ -1,5 +1,6 @@
 """Results for a person to read. Users' names and values are printed as text, never as markup."""
 
+import os
 import re
 import shutil
 import sys
@@ -7,8 +8,6 @@ import textwrap
 from collections.abc import Iterable, Sequence
 
 from rich.cells import cell_len
-from rich.console import Console
-from rich.text import Text
 
 from asktwice.model.verdict import Finding, Verdict
 from asktwice.scoring.interval import Interval
@@ -23,14 +22,22 @@ _COLOURS = {
     Verdict.OK: "green",
 }
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+_ASK_FOR_COLOUR = {"FORCE_COLOR", "TTY_COMPATIBLE"}
 _WIDEST = 110
 _WORST_SHOWN = 3
 _MISSES_SHOWN = 3
 
 
-def say(*parts: str | Text) -> None:
-    """Print one line, leaving it unbroken so that names and statements can be copied."""
-    line = Text.assemble(*(_printable(part) if isinstance(part, str) else part for part in parts))
+def say(*parts: str | tuple[str, str]) -> None:
+    """Print one line, leaving it unbroken so that names and statements can be copied. A pair is text and style."""
+    styled = [(_printable(part), "") if isinstance(part, str) else part for part in parts]
+    if not (sys.stdout.isatty() or os.environ.keys() & _ASK_FOR_COLOUR):  # rich is slow to import
+        print("".join(text for text, _ in styled).rstrip(), flush=True)
+        return
+    from rich.console import Console
+    from rich.text import Text
+
+    line = Text.assemble(*styled)
     line.rstrip()
     Console(file=sys.stdout, highlight=False).print(line, soft_wrap=True)
 
@@ -51,11 +58,11 @@ def paragraph(text: str, indent: str = "  ", bullet: str = "") -> None:
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]], indent: str = "") -> None:
     """Aligned columns that are never cut short. A cell that is a Verdict gets its colour."""
-    lines = [[Text(title, style="bold") for title in header]]
-    lines += [[Text(_printable(cell).replace("\n", " "), style=_colour(cell)) for cell in row] for row in rows]
-    widths = [max(cell_len(cell.plain) for cell in column) for column in zip(*lines, strict=True)]
+    lines = [[(title, "bold") for title in header]]
+    lines += [[(_printable(cell).replace("\n", " "), _colour(cell)) for cell in row] for row in rows]
+    widths = [max(cell_len(text) for text, _ in column) for column in zip(*lines, strict=True)]
     for line in lines:
-        gaps = (" " * (width - cell_len(cell.plain) + 2) for cell, width in zip(line, widths, strict=True))
+        gaps = (" " * (width - cell_len(text) + 2) for (text, _), width in zip(line, widths, strict=True))
         say(indent, *(part for pair in zip(line, gaps, strict=True) for part in pair))
 
 

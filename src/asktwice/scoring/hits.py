@@ -98,9 +98,7 @@ def count_hits(returned: Ranked, truth: Ranked, tolerance: Floats | float = 0.0)
 
     hits = hits_within(np.broadcast_to(tolerance, len(edge))[:, None])
     available = exists.sum(axis=1)
-    absent = exists & ~np.array(
-        [np.isin(true, found) for true, found in zip(truth.ids, returned.ids, strict=True)], dtype=bool
-    ).reshape(exists.shape)
+    absent = exists & (places_in(truth.ids, returned.ids) < 0)
     return Hits(
         k=truth.ids.shape[1],
         hits=hits,
@@ -121,9 +119,22 @@ def count_hits_by_id(returned: Ids, truth: Ids, k: int) -> Hits:
         return first_k(Ranked(ids, np.zeros(ids.shape), np.zeros(ids.shape)), k)
 
     found, true = ranked(returned), ranked(truth)
-    for distances, ids, true_ids in zip(found.distances, found.ids, true.ids, strict=True):
-        distances[~np.isin(ids, true_ids)] = np.inf
+    found.distances[places_in(found.ids, true.ids) < 0] = np.inf
     return count_hits(found, true)
+
+
+def places_in(ids: Ids, lists: Ids) -> Ids:
+    """Where each id first stands in its own query's row of `lists`, or -1."""
+    width = lists.shape[1]
+    both = np.concatenate([lists, ids], axis=1)
+    order = np.argsort(both, axis=1, kind="stable")
+    ascending = np.take_along_axis(both, order, axis=1)
+    # The sort is stable, so a run of equal ids starts with the one from `lists`, if there is one.
+    starts = np.zeros(both.shape, np.int64)
+    starts[:, 1:] = np.where(ascending[:, 1:] != ascending[:, :-1], np.arange(1, both.shape[1]), 0)
+    firsts = np.take_along_axis(order, np.maximum.accumulate(starts, axis=1), axis=1)
+    np.put_along_axis(starts, order, np.where(firsts < width, firsts, -1), axis=1)
+    return starts[:, width:]
 
 
 def _seen_before(ids: Ids) -> NDArray[np.bool_]:

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 
+import numpy as np
 import psycopg
 import pytest
 
@@ -175,6 +176,15 @@ def test_pgbouncer_in_transaction_mode_gets_its_connection_back_clean(items):
         narrow = ("--set", "hnsw.ef_search=12")
         assert items.recall(*narrow, target=pooled).results == items.recall(*narrow).results
         assert client.execute(state).fetchall() == before
+
+
+def test_recall_imports_nothing_that_it_does_not_use(items, tmp_path):
+    np.save(tmp_path / "queries.npy", clustered(20, seed=1))
+    command = [sys.executable, "-X", "importtime", "-m", "asktwice", "recall", items.target]
+    done = subprocess.run([*command, "--queries", tmp_path / "queries.npy"], capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "psycopg" in imported
+    assert not imported & {"asktwice.datasets", "httpx", "jinja2", "rich.progress", "sqlite3"}
 
 
 def test_pg_variables_are_a_target(items, monkeypatch):

@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from asktwice.model.verdict import Finding
 from asktwice.stores.postgres.plans import TOWARDS_THE_INDEX, path_of, require_our_index
 from asktwice.stores.postgres.table import Table
-from asktwice.stores.postgres.transaction import Outcome, Parameters, Transaction, cells, dealt, explained, plan_in
+from asktwice.stores.postgres.transaction import Outcome, Parameters, Transaction, dealt, explained, plan_in
 from asktwice.stores.protocol import Answer, Path, Query
 
 _NO_DISTANCE = (None, b"NaN")
@@ -64,8 +64,11 @@ class IndexSearch:
 
     def _ids(self, outcome: Outcome) -> list[int]:
         """A sort pads a short list with rows that have no vector; they are no answer."""
-        rows = cells(outcome.result) if outcome.result is not None else []
-        return [self._table.ids.from_text(rel, tid) for rel, tid, away in rows if away not in _NO_DISTANCE]
+        if outcome.result is None:
+            return []
+        value, place = outcome.result.get_value, self._table.ids.from_text
+        rows = range(outcome.result.ntuples)
+        return [place(value(row, 0) or b"", value(row, 1) or b"") for row in rows if value(row, 2) not in _NO_DISTANCE]
 
     def _ask_unsteered(self, statement: str, parameters: Sequence[object]) -> None:
         self._asked_unsteered = True

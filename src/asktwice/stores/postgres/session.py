@@ -56,7 +56,7 @@ class PostgresSession(Session):
         self.scope, self.settings = scope, settings
         spaces = spaces_for(catalog, scope)
         self.table = table = Table(transaction, catalog, spaces, scope, common)
-        self._experimenting = False
+        self._experimenting = self._has_searched = False
         if scope.where is not None:
             with blame("--where", "Give a condition on the table's columns."), transaction.scoped():
                 transaction.explain(f"SELECT {table.source()}")
@@ -143,7 +143,9 @@ class PostgresSession(Session):
                 answers = self._searcher.search(queries, depth, timed, shared=True)
             else:
                 answers = self._searcher.search(queries, depth, timed)
-        self.settings.check_names_again()
+        if not self._has_searched:
+            self.settings.check_names_again()
+            self._has_searched = True
         return answers
 
     def width(self, answers: Sequence[Answer], settings: Settings | None = None) -> Width | None:

@@ -34,8 +34,8 @@ def sql_file(name: str) -> str:
 
 def cells(result: PGresult) -> list[tuple[Any, ...]]:
     """A result as the server sent it: bytes, or None for NULL."""
-    columns = range(result.nfields)
-    return [tuple(result.get_value(row, column) for column in columns) for row in range(result.ntuples)]
+    value, rows = result.get_value, range(result.ntuples)
+    return list(zip(*[[value(row, column) for row in rows] for column in range(result.nfields)], strict=True))
 
 
 def decoded(cell: bytes | None) -> str | None:

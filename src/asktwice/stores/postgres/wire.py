@@ -22,6 +22,10 @@ Talk: TypeAlias = Iterator[int | Item]
 
 _COPY_HEADER_BYTES = 19
 _COPY_TRAILER_BYTES = 2
+# The server sends 8 kB at a time. Being woken for each costs more than decoding it, so let some gather.
+_GATHER_SECONDS = 0.0002
+# libpq reads no more at a time than its buffer holds, and the buffer grows only for a long message.
+_WIDEN_THE_BUFFER = "SELECT pg_catalog.repeat(' ', 250000)"
 
 
 class Packed(bytes):
@@ -61,7 +65,10 @@ def interleave(talks: Sequence[tuple[PGconn, Talk[Item]]], seconds: float | None
                     selector.unregister(key.fd)
             if not selector.get_map():
                 return
-            ready = [key for key, _ in selector.select(deadline and deadline - time.monotonic())]
+            if not (events := selector.select(0)):
+                time.sleep(_GATHER_SECONDS)
+                events = selector.select(deadline and deadline - time.monotonic())
+            ready = [key for key, _ in events]
             if not ready and deadline and time.monotonic() >= deadline:
                 raise TimeoutError
 
@@ -135,6 +142,7 @@ def pipeline(
 
 def copy_out(wire: PGconn, select: str, batch_bytes: int) -> Talk[CopyRows]:
     """A binary COPY, in batches of which none is empty."""
+    yield from command(wire, _WIDEN_THE_BUFFER)
     wire.send_query_params(f"COPY ({select}) TO STDOUT (FORMAT binary)".encode(), None)
     yield from _flushed(wire)
     started = yield from _next_result(wire)
