@@ -9,6 +9,7 @@ import os
 import struct
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -28,6 +29,14 @@ QUERIES = FOLDER / "queries.parquet"
 HNSW = "CREATE INDEX items_hnsw ON items USING hnsw (embedding vector_cosine_ops)"
 IVFFLAT = "CREATE INDEX items_ivfflat ON items USING ivfflat (embedding vector_cosine_ops) WITH (lists = {lists})"
 _SERVER = {"shared_buffers": "4GB", "maintenance_work_mem": "2GB", "max_wal_size": "8GB", "autovacuum": "off"}
+
+# A child's ru_maxrss starts from its parent's, so the child reports its own high-water mark.
+_MEASURED = """
+import atexit, sys
+from asktwice.cli import run
+atexit.register(lambda: print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0], file=sys.stderr))
+run()
+"""
 
 
 def embeddings(table: pa.Table) -> np.ndarray:
@@ -67,6 +76,18 @@ def asktwice(*arguments: object) -> list[dict[str, Any]]:
     command = [sys.executable, "-m", "asktwice", *map(str, arguments), "--json"]
     results: list[dict[str, Any]] = json.loads(subprocess.run(command, stdout=subprocess.PIPE).stdout)["results"]
     return results
+
+
+def timed(*arguments: object) -> tuple[float, float, str]:
+    """Seconds, peak MiB and output of a whole command, from starting Python, with bytecode cached as when installed."""
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    command = [sys.executable, "-c", _MEASURED, *map(str, arguments)]
+    started = time.perf_counter()
+    done = subprocess.run(command, capture_output=True, text=True, env=environment)
+    seconds = time.perf_counter() - started
+    if done.returncode or "fewer-jobs" in done.stdout:
+        sys.exit(done.stdout + done.stderr)
+    return seconds, int(done.stderr.split()[-1]) / 1024, done.stdout
 
 
 def span(interval: dict[str, float]) -> str:
