@@ -6,16 +6,19 @@ import signal
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from itertools import islice
 from pathlib import Path
 
 import dask
+import fsspec
 import numpy as np
 import pytest
 
 from asktwice.cluster import open_workers
-from asktwice.datasets import open_profile
+from asktwice.datasets import merkle, open_profile
 from asktwice.files.formats import locate
 from asktwice.files.shards import FileSet
+from asktwice.model.progress import Progress
 from cluster_kit import Cluster, bytes_read, free_port, launch, outcome_of, until, without
 from command import asktwice
 from vector_files import write_base
@@ -100,6 +103,14 @@ def test_the_client_reads_next_to_nothing_of_the_base(cluster):
         assert read_by(*command, *remote) < size / 10
 
 
+def test_only_a_few_shards_are_under_way_however_many_there_are(cluster, folder):
+    drawn = (range(1) for _ in range(10_000))
+    with open_workers(cluster.address) as workers:
+        results = workers.map(merkle._hash, (folder / "q.npy", 8), drawn, Progress())
+        assert len(list(islice(results, 30))) == 30 and len(list(drawn)) >= 10_000 - 30 - 8
+        until(lambda: cluster.client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks)) <= 10)
+
+
 def test_a_fault_names_the_first_bad_row_of_its_file(cluster):
     bad = BASE.copy()
     bad[[9001, 11_999], 5] = np.nan
@@ -146,14 +157,17 @@ def test_a_dataset_is_built_and_verified_as_on_one_machine(cluster, monkeypatch)
     assert outcome.code == 0, outcome.err
 
 
-def test_object_storage_is_read_with_and_without_a_cluster(cluster, bucket):
+def test_object_storage_is_read_with_and_without_a_cluster(cluster, bucket, monkeypatch):
     served, env = bucket
 
     def run(*command, **changes):
-        return outcome_of(launch(*command, env=env | changes))
+        for name, value in (env | changes).items():
+            monkeypatch.setenv(name, value)
+        monkeypatch.setitem(fsspec.config.conf, "s3", {"endpoint_url": env["AWS_ENDPOINT_URL"]})
+        fsspec.get_filesystem_class("s3").clear_instance_cache()
+        return asktwice(*command)
 
-    for part in range(11):
-        rows = slice(part * 1000, (part + 1) * 1000 if part < 10 else None)
+    for part, rows in ((2, slice(11_000)), (10, slice(11_000, None))):
         write(served / f"base-{part}.parquet", BASE[rows], NAMES[rows])
     expected = written(truth(served / "base-*.parquet"))
     for more in ((), ("--cluster", cluster.address)):
@@ -168,6 +182,14 @@ def test_object_storage_is_read_with_and_without_a_cluster(cluster, bucket):
     np.save("base.npy", BASE[:start])
     assert run(*truth("s3://bucket/mixed-*", "--cluster", cluster.address, output="s3.npz")).code == 0
     assert Path("s3.npz").read_bytes() == written(truth("base.npy"))[1]
+
+    build = ("dataset", "build", "--queries", "q.npy", "--metric", "l2", "-k", 5, "--selectivity", 0.1, "--base")
+    assert run(*build, "s3://bucket/base-*.parquet", "d", "--cluster", cluster.address).code == 0
+    assert run(*build, served / "base-*.parquet", served / "d").code == 0 and contents("d") == contents(served / "d")
+    for more in ((), ("--cluster", cluster.address)):
+        assert [
+            one["verdict"] for one in run("dataset", "verify", "s3a://bucket/d:12k-0.1", "--json", *more).results
+        ] == ["ok"] * 2
 
     write(served / "nan.npy", np.where(np.arange(12_000)[:, None] == 7777, np.nan, BASE))
     assert "s3://bucket/nan.npy, row 7777:" in one_line(run(*truth("s3://bucket/nan.npy")))

@@ -1,5 +1,7 @@
 import pytest
 
+from asktwice.datasets.locations import resolve
+from asktwice.model.errors import InputError
 from command import asktwice
 
 
@@ -37,3 +39,11 @@ def test_a_folder_of_catalogs_is_followed_once(home):
     (home / "catalogs.yaml").write_text("[team, a]")
     (home / "team/catalogs.yaml").write_text("[../b, ..]")
     assert listed() == listed("--catalog", home / "team") == ["b", "a"]
+
+
+def test_a_web_document_cannot_spend_the_users_credentials_nor_an_object_name_local_files():
+    assert resolve("gs://bucket/sets/d/dataset.yaml", "../b.fvecs") == "gs://bucket/sets/b.fvecs"
+    with pytest.raises(InputError, match="your credentials"):
+        resolve("https://example.org/dataset.yaml", "s3a://private/b.fvecs")
+    with pytest.raises(InputError, match="names the local file"):
+        resolve("s3a://bucket/dataset.yaml", "/data/b.fvecs")

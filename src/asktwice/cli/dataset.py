@@ -81,7 +81,7 @@ def fetch(
         return
     missing = f"{format_size(done.missing_bytes)} more {'to fetch' if dry_run else 'fetched'}"
     total = f"{format_size(done.bytes)} of {done.files} files: {missing}."
-    terminal.say(total if done.files else "These files are local, so there is nothing to fetch.")
+    terminal.say(total if done.files else "These files are local or in object storage, so there is nothing to fetch.")
     for name in done.unverified:
         terminal.say(f"{name} has no .mref, so it is not verified.")
     if done.without_ranges:

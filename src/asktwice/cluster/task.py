@@ -38,5 +38,7 @@ def run(job: bytes, task: bytes) -> tuple[str, Any]:
         return UNFIT, str(error)
     except InputError as error:
         return BAD_INPUT, str(error)
+    except (OSError, MemoryError, ImportError) as error:
+        return UNFIT, f"failed ({' '.join(repr(error).split())[:200]}). Fix that on its machine, and run this again."
     except _Cancelled:
         return UNFIT, "gave up a task that was cancelled. Run this again."

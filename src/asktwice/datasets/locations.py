@@ -1,6 +1,10 @@
-"""Where a manifest's or a catalog's references lead. A location is an HTTP(S) URL or a local path."""
+"""Where a manifest's or a catalog's references lead.
+
+A location is an HTTP(S) URL, a URL in object storage, or a local path.
+"""
 
 import os
+import posixpath
 import re
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote, urljoin, urlsplit
@@ -10,8 +14,17 @@ from asktwice.model.errors import InputError
 SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
 
 
-def is_remote(location: str) -> bool:
+def is_web(location: str) -> bool:
     return location.lower().startswith(("http://", "https://"))
+
+
+def is_object(location: str) -> bool:
+    """Read through fsspec, with the user's credentials. To the format, plain s3:// means anonymous HTTPS."""
+    return location.startswith(("s3a://", "gs://", "gcs://", "az://", "abfs://", "abfss://"))
+
+
+def is_remote(location: str) -> bool:
+    return is_web(location) or is_object(location)
 
 
 def normalise(location: str) -> str:
@@ -26,7 +39,7 @@ def normalise(location: str) -> str:
     if parts.scheme == "s3":
         return f"https://{parts.netloc}.s3.amazonaws.com{parts.path}"
     if not is_remote(location):
-        raise InputError(f"Cannot read {location}. Use a path, or an http, https, s3 or file URL.")
+        raise InputError(f"Cannot read {location}. Use a path, or an http, https, s3, s3a, gs, az or file URL.")
     return location
 
 
@@ -40,6 +53,11 @@ def resolve(document: str, reference: str) -> str:
         return target if is_remote(target) else str(Path(document).parent / target)
     if absolute and not is_remote(target):
         raise InputError(f"{document} is remote but names the local file {reference}. Ask its publisher to fix it.")
+    if is_web(document) and is_object(target):
+        raise InputError(f"{document} names {reference}, which would be read with your credentials. Open that itself.")
+    if is_object(document) and not absolute:
+        scheme, _, rest = document.partition("://")
+        return f"{scheme}://{posixpath.normpath(posixpath.join(posixpath.dirname(rest), target))}"
     return target if absolute else urljoin(document, f"./{target}")
 
 

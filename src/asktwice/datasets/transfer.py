@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from asktwice.datasets.facet import Facet
-from asktwice.datasets.locations import file_name, is_remote
+from asktwice.datasets.locations import file_name, is_web
 from asktwice.datasets.remote import RemoteFile
 from asktwice.model.progress import Progress
 from asktwice.model.sizes import format_size
@@ -24,7 +24,7 @@ class Transfer:
 def transfer(facets: Iterable[Facet], progress: Progress, *, dry_run: bool = False) -> Transfer:
     needed: dict[RemoteFile, set[int]] = {}
     for facet in facets:
-        if any(is_remote(source.path) for source in facet.declaration.sources):
+        if any(is_web(source.path) for source in facet.declaration.sources):
             for file, start, stop in facet.extents():
                 if isinstance(file, RemoteFile):
                     needed.setdefault(file, set()).update(file.covering(start, stop))

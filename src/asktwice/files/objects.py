@@ -48,6 +48,17 @@ class StoredObject:
             info = store.info(path)
         return int(info["size"]), next((str(info[key]).strip('"') for key in _EDITIONS if info.get(key)), "")
 
+    def exists(self) -> bool:
+        with _asking(self.url) as (store, path):
+            try:
+                return bool(store.info(path)["type"] == "file")
+            except FileNotFoundError:
+                return False
+
+    def read(self, start: int, stop: int) -> bytes:
+        with _asking(self.url) as (store, path):
+            return bytes(store.cat_file(path, start=start, end=stop))
+
     def open(self, mode: Literal["rb"]) -> IO[bytes]:
         with _asking(self.url) as (store, path):
             return io.BufferedReader(_Ranges(self.url, store.open(path, mode, cache_type="none")), _BUFFER_BYTES)
@@ -62,9 +73,9 @@ def size_of(path: File) -> int:
 
 def find_objects(url: str) -> list[StoredObject]:
     """The one object of that name, or those that a glob matches, but for names that start with `.` or `_`."""
+    if not set(url) & set("*?["):
+        return [StoredObject(url)] if StoredObject(url).exists() else []
     with _asking(url) as (store, pattern):
-        if not set(pattern) & set("*?[") or store.isfile(pattern):
-            return [StoredObject(url)] if store.isfile(pattern) or store.info(pattern)["type"] == "file" else []
         listed = store.glob(pattern, detail=True)
         paths = [path for path, info in listed.items() if info["type"] == "file"]
         paths = [path for path in paths if not PurePosixPath(path).name.startswith((".", "_"))]

@@ -28,17 +28,17 @@ def read_parquet(path: File, role: Role, column: str | None, part: Part = WHOLE)
         names = [name for name in file.schema_arrow.names if part.only is None or name in part.only]
         edges = list(accumulate((file.metadata.row_group(n).num_rows for n in range(file.num_row_groups)), initial=0))
         start, stop = part.within(edges[-1])
-        # A reader keeps something of each row group that it has passed, so each gets its own.
-        for group in range(bisect_right(edges, start) - 1, bisect_left(edges, stop)):
-            first = edges[group]
-            for whole in file.iter_batches(min(_BATCH_ROWS, stop - first), [group], names, use_threads=False):
-                skipped = max(0, start - first)
-                if skipped < len(whole):
-                    batch = whole.slice(skipped, min(len(whole), stop - first) - skipped)
-                    columns = {name: _cells(batch.column(name), name in (part.only or ())) for name in names}
-                    yield Chunk(path, first + skipped, len(batch), columns, edges=edges)
-                if (first := first + len(whole)) >= stop:
-                    break
+        if start >= stop:
+            return
+        groups = range(bisect_right(edges, start) - 1, bisect_left(edges, stop))
+        first = edges[groups[0]]
+        for whole in file.iter_batches(min(_BATCH_ROWS, stop - first), list(groups), names, use_threads=False):
+            if (skipped := max(0, start - first)) < len(whole):
+                batch = whole.slice(skipped, min(len(whole), stop - first) - skipped)
+                columns = {name: _cells(batch.column(name), name in (part.only or ())) for name in names}
+                yield Chunk(path, first + skipped, len(batch), columns, edges=edges)
+            if (first := first + len(whole)) >= stop:
+                break
 
 
 def _cells(array: Any, picked: bool) -> Any:

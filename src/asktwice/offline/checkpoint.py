@@ -7,6 +7,7 @@ import json
 import os
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
@@ -57,8 +58,8 @@ class Checkpoint:
             self._due = time.monotonic() + max(self._seconds, _WORK_A_SAVE * (time.monotonic() - began))
 
     def remove(self) -> None:
-        if self.path.is_file():
-            self.path.unlink(missing_ok=True)
+        with suppress(OSError):  # the result is written, and a leftover can do no harm
+            self.path.unlink()
 
     def _save(self, position: Position, nearest: Ranked) -> None:
         header = {_MARK: VERSION, "inputs": self._inputs, "position": position, "shape": nearest.ids.shape}
