@@ -1,40 +1,108 @@
-"""The oracle against the bare matrix product, in alternating rounds: uv run benchmarks/oracle_speed.py"""
+"""The oracle beside FAISS, scikit-learn and the bare product: uv run --group benchmarks benchmarks/oracle_speed.py
 
+The contenders take turns, round after round. Each line gives our median time, and each other's time as a
+multiple of ours in the same round. All of it takes about a quarter of an hour; the options pick a part.
+"""
+
+import argparse
+import os
 import statistics
-import time
-from collections.abc import Callable
+import tempfile
+from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
-from wordnet import QUERIES, base, embeddings
+import wordnet
+from contenders import SEARCHES, Contender, Run
+from threadpoolctl import threadpool_info
 
-from asktwice import exact_search
+from asktwice.exact.processor import byte_products, target
 
-ROUNDS, ROWS_A_PRODUCT = 9, 4000
-
-
-def seconds(work: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    work()
-    return time.perf_counter() - started
-
-
-def ratio(rows: np.ndarray, queries: np.ndarray, k: int, metric: str) -> float:
-    def product() -> None:
-        for start in range(0, len(rows), ROWS_A_PRODUCT):
-            np.matmul(queries, rows[start : start + ROWS_A_PRODUCT].T)
-
-    exact_search(rows[:ROWS_A_PRODUCT], queries, k, metric)  # compiles
-    return statistics.median(
-        seconds(lambda: exact_search(rows, queries, k, metric)) / seconds(product) for _ in range(ROUNDS)
-    )
+SETS = ("wordnet", "128", "768", "1536", "shifted", "bits")
+# Unless told otherwise, a Gaussian set has no more rows and no more values than wordnet.
+ROWS, VALUES = 100_000, 38_400_000
+CHECKED_QUERIES = 100
 
 
-noise = np.random.default_rng(0).standard_normal((102_000, 384), np.float32)
-for label, rows, queries, k, metric in (
-    ("Gaussian", noise[2000:], noise[:2000], 10, "l2"),
-    ("Gaussian", noise[2000:], noise[:2000], 100, "l2"),
-    ("Gaussian shifted by 10⁶", noise[2000:] + 1e6, noise[:2000] + 1e6, 10, "l2"),
-    ("MiniLM embeddings of WordNet", embeddings(base()), embeddings(pq.read_table(QUERIES)), 10, "cosine"),
-):
-    print(f"| {label}, `{metric}` | {k} | {ratio(rows, queries, k, metric):.1f} |", flush=True)
+def vectors(name: str, rows: int | None, count: int) -> tuple[np.ndarray, np.ndarray, str]:
+    random = np.random.default_rng(0)
+    if name == "wordnet":
+        sides = wordnet.embeddings(wordnet.base())[:rows], wordnet.embeddings(pq.read_table(wordnet.QUERIES))
+        base, queries = (side / np.linalg.norm(side, axis=1, keepdims=True) for side in sides)
+        return base, np.resize(queries, (count, base.shape[1])), "cosine"  # its 2,000 queries, repeated
+    if name == "bits":
+        packed = random.integers(0, 256, (count + (rows or ROWS), 1024 // 8), np.uint8)
+        return packed[count:], packed[:count], "hamming"
+    dimensions, shift = (128, 100) if name == "shifted" else (int(name), 0)
+    noise = random.standard_normal((count + (rows or min(ROWS, VALUES // dimensions)), dimensions), np.float32)
+    return noise[count:] + shift, noise[:count] + shift, "l2"
+
+
+def true_distances(base: np.ndarray, queries: np.ndarray, metric: str) -> np.ndarray:
+    """By the textbook formulas in float64, with no code of any contender."""
+    if metric == "hamming":
+        return np.array([np.bitwise_count(base ^ query).sum(axis=1) for query in queries])
+    from scipy.spatial.distance import cdist
+
+    return cdist(queries.astype(np.float64), base.astype(np.float64), "euclidean" if metric == "l2" else metric)
+
+
+def agreement(ids: np.ndarray, table: np.ndarray) -> float:
+    """The share of places that hold a row at the true distance for that place. Tied rows may swap."""
+    found = np.take_along_axis(table[: len(ids)], ids[: len(table)], axis=1)
+    return float(np.isclose(found, np.sort(table[: len(ids)])[:, : ids.shape[1]], rtol=1e-12, atol=1e-14).mean())
+
+
+def line(runs: dict[str, list[Run]], table: np.ndarray) -> list[str]:
+    ours = runs["asktwice"]
+    ratios = {
+        name: statistics.median(run.seconds / our.seconds for run, our in zip(theirs, ours, strict=True))
+        for name, theirs in runs.items()
+    }
+    return [
+        f"{statistics.median(run.seconds for run in ours):.2f}",
+        *(f"{ratios[name]:.1f}" if name in runs else "" for name in list(SEARCHES)[1:]),
+        " / ".join(f"{max(run.mebibytes for run in some):.0f}" for some in runs.values()),
+        " / ".join(f"{agreement(some[0].ids, table):.4g}" for some in runs.values() if some[0].ids is not None),
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sets", nargs="+", default=SETS, help="wordnet, shifted, bits, or Gaussian dimensions")
+    parser.add_argument("--queries", nargs="+", type=int, default=[100, 1000, 10_000])
+    parser.add_argument("-k", nargs="+", type=int, default=[10, 100])
+    parser.add_argument("--threads", nargs="+", type=int, default=sorted({1, len(os.sched_getaffinity(0))}))
+    parser.add_argument("--rows", type=int)
+    parser.add_argument("--rounds", type=int, help="by default 5, and 1 for over 1,000 queries")
+    options = parser.parse_args()
+    if "wordnet" in options.sets and not wordnet.QUERIES.exists():
+        parser.error(f"{wordnet.FOLDER} holds no WordNet set. Name its folder in WORDNET, or pick other --sets.")
+
+    blas = ", ".join(f"{one['internal_api']} {one.get('architecture', '')}" for one in threadpool_info())
+    print(f"Processor: {target()[0]}, {byte_products()}. BLAS: {blas}.\n")
+    heads = ["data", "rows", "queries", "k", "threads", "our seconds", *list(SEARCHES)[1:], "peak MiB", "agreement"]
+    print(f"| {' | '.join(heads)} |\n{'|---' * len(heads)}|")
+    for name in options.sets:
+        base, queries, metric = vectors(name, options.rows, max(options.queries))
+        table = true_distances(base, queries[:CHECKED_QUERIES], metric)
+        with tempfile.TemporaryDirectory() as folder:
+            np.save(Path(folder, "base.npy"), base)
+            np.save(Path(folder, "queries.npy"), queries)
+            names = list(SEARCHES)[: 3 if metric == "hamming" else None]
+            Contender("asktwice", Path(folder), metric).close()  # compiles, in a process that is not measured
+            contenders = {who: Contender(who, Path(folder), metric) for who in names}
+        for case in product(options.queries, options.k, options.threads):
+            runs: dict[str, list[Run]] = {who: [] for who in names}
+            for _ in range(options.rounds or (5 if case[0] <= 1000 else 1)):
+                for who, contender in contenders.items():
+                    runs[who].append(contender.run(*case))
+            cells = [name, *(f"{number:,}" for number in (len(base), *case)), *line(runs, table)]
+            print(f"| {' | '.join(cells)} |", flush=True)
+        for contender in contenders.values():
+            contender.close()
+
+
+if __name__ == "__main__":
+    main()
