@@ -6,6 +6,8 @@ from threadpoolctl import threadpool_limits
 
 from asktwice.exact import dense, exact_search
 from asktwice.exact.processor import byte_products
+from asktwice.exact.search import search_within
+from asktwice.model.metric import Metric
 
 METRICS = ["l2", "cosine", "ip"]
 
@@ -99,3 +101,15 @@ def test_a_selective_mask_costs_only_its_matches(metric, work):
     mask = rng.random((1000, 5000)) < 0.001
     exact_search(rng.normal(size=(5000, 9)), rng.normal(size=(1000, 9)), 2, metric, mask=mask)
     assert work == {"multiplied": 0, "measured": mask.sum()}
+
+
+@pytest.mark.parametrize("metric", [*METRICS, "l1"])
+def test_a_head_start_saves_work_and_changes_nothing(metric, work):
+    vectors = np.round(np.random.default_rng(6).normal(size=(40_050, 12)) * 3) + 0.5  # with ties
+    base, queries = vectors[50:], vectors[:50]
+    plain = exact_search(base, queries, 20, metric)
+    without, work["measured"] = work["measured"], 0
+    started = search_within(base, queries, 20, Metric(metric), None, plain.distances[:, -1])
+    assert np.array_equal(started.ids, plain.ids)
+    assert np.array_equal(started.distances, plain.distances)
+    assert work["measured"] < 0.7 * without

@@ -6,8 +6,9 @@ from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 
 from asktwice import InputError
+from asktwice.model.metric import Metric
 from asktwice.testing import assert_recall, hard_data
-from asktwice.testing.reference import true_neighbours
+from asktwice.testing.reference import measured, true_neighbours
 
 base, queries = hard_data(500, 8, 120)
 plain, _ = hard_data(500, 8, 120, traits=())
@@ -151,3 +152,13 @@ def test_repeats_move_neither_the_interval_nor_the_numbers_of_the_queries():
 def test_a_base_in_which_every_row_is_a_neighbour_is_refused():
     with pytest.raises(InputError, match="every row is a true neighbour"):
         assert_recall(lambda query, k: range(k), base[:10], queries)
+
+
+@pytest.mark.parametrize("rest", ["again", "missing", "unknown"])
+def test_a_list_that_only_seems_near_gives_the_truth_no_head_start(rest):
+    base, queries = np.random.default_rng(0).normal(size=(2, 600, 8))
+    wanted = true_neighbours(base, queries, 5, Metric.L2, None)[0]
+    listed = wanted.copy()
+    listed[:, 1:] = {"again": wanted[:, :1], "missing": -1, "unknown": 9999}[rest]
+    returned = measured(base, queries, listed, Metric.L2)
+    assert np.array_equal(true_neighbours(base, queries, 5, Metric.L2, None, returned)[0], wanted)

@@ -15,6 +15,9 @@ from asktwice.model.vectors import Floats, Vectors
 
 Words = NDArray[np.uint64]
 
+# Rows that stay in the first-level cache while the queries pass.
+STRIP_ROWS = 128
+
 
 class BitTile:
     def __init__(self, vectors: Vectors, metric: Metric, scratch: Scratch) -> None:
@@ -26,6 +29,7 @@ class BitTile:
         self._counts: Floats = np.bitwise_count(self._words).sum(axis=1, dtype=np.float64)
         self.norms: Floats = np.sqrt(self._counts)
         self.defined = np.ones(len(packed), np.bool_)
+        self._strips: tuple[slice, Words] | None = None
 
     def distances(self, queries: Self, which: Positions, rows: Positions) -> Floats:
         shared = np.empty(len(rows))
@@ -34,18 +38,24 @@ class BitTile:
 
     def screens(self, queries: Self, which: slice, rows: slice, edges: Floats) -> Iterator[Bounds]:
         # The key is the distance rounded to float32, and a score is exactly its negation.
-        columns = self._words[rows].T.copy()
-        scores = self._scratch.array("scores", (len(edges), columns.shape[1]), np.float32)
+        if self._strips is None or self._strips[0] != rows:
+            self._strips = rows, _in_strips(self._words[rows])
+        scores = self._scratch.array("scores", (len(edges), rows.stop - rows.start), np.float32)
         kernels.negated_bit_distances(
             queries._words[which],
-            columns,
+            self._strips[1],
             queries._counts[which],
             self._counts[rows],
             self._metric is Metric.JACCARD,
-            np.empty(columns.shape[1], np.uint64),
+            self._scratch.array("shared", (STRIP_ROWS,), np.uint64),
             scores,
         )
         yield exact_bounds(scores, edges.astype(np.float32).astype(np.float64))
+
+
+def _in_strips(words: Words) -> Words:
+    padded = np.pad(words, ((0, -len(words) % STRIP_ROWS), (0, 0)))
+    return padded.reshape(-1, STRIP_ROWS, words.shape[1]).transpose(0, 2, 1).copy()
 
 
 def as_bits(values: NDArray[Any], metric: Metric) -> NDArray[np.bool_]:

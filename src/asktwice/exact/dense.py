@@ -75,7 +75,7 @@ class DenseTile:
             moved, squares = self._move_rows(frame, "sifted", np.float32)
             products = byte_products()
             assert products is not None
-            self._coded = sieve.Coded.of(moved, squares, products.row_levels, self._scratch), squares
+            self._coded = sieve.Coded.of(moved, squares, not products.vnni, self._scratch), squares
         (coded, row_squares), (panels, query_squares) = self._coded, queries._panels
         bounds = self._bounds(_NO_SCORES, queries, which, query_squares[which], rows, row_squares, edges, frame)
         return sieve.sift(panels, which.start, coded.starting_at(rows.start), bounds, k, allowed, self._scratch)

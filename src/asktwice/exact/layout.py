@@ -14,9 +14,9 @@ from asktwice.model.metric import Metric
 from asktwice.model.vectors import Floats, Ids, Vectors
 
 TILE_ROWS = 8192
-TILE_VALUES = 2**20
-# A sparse entry, with its place in the inverted index, takes the memory of this many dense values.
-SPARSE_ENTRY_VALUES = 4
+TILE_VALUES = 2**21
+# A sparse entry, with its place in the inverted index, takes the memory of this many float32 values.
+SPARSE_ENTRY_VALUES = 16
 
 
 def issparse(vectors: object) -> bool:

@@ -12,7 +12,8 @@ from asktwice.model.vectors import NO_ROW, Floats, Ids, Ranked
 class Nearest:
     """A max-heap on (distance, id) for each query. That order is total, so arrival order cannot matter."""
 
-    def __init__(self, queries: int, k: int) -> None:
+    def __init__(self, queries: int, k: int, within: Floats) -> None:
+        self._within = within
         # Read as unsigned, NO_ROW sorts after every id.
         self._ids = np.full((queries, k), NO_ROW, np.int64).view(np.uint64)
         self._distances = np.full((queries, k), np.inf)
@@ -20,9 +21,9 @@ class Nearest:
         self._lock = threading.Lock()
 
     def edges(self, span: slice) -> Floats:
-        """The k-th distance of some queries; inf until they have k rows."""
+        """For some queries, a distance beyond which no row is wanted; inf until one is known."""
         with self._lock:
-            return self._distances[span, 0].copy()
+            return np.asarray(np.fmin(self._distances[span, 0], self._within[span]))
 
     def offer(self, queries: Positions, rows: Positions, distances: Floats, ids: Ids, norms: Floats) -> None:
         """Offer pairs, whose `rows` index the `ids` and `norms` of a tile."""

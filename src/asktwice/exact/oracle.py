@@ -53,6 +53,9 @@ class Oracle:
     `returned` holds ids, padded with NO_ROW, whose distances to their query are wanted too. With `groups`,
     one for each query, a row is eligible only for the queries of its group. A vector with NaN or inf, or a
     zero vector under cosine, has no distances. One thread at a time may call an oracle.
+
+    `within` is a head start: for each query, a distance that k eligible rows are known to be within, by the
+    oracle's own arithmetic. Rows beyond it may be left out, so those k must be added or merged in too.
     """
 
     def __init__(
@@ -63,6 +66,7 @@ class Oracle:
         *,
         returned: Ids | None = None,
         groups: Ids | None = None,
+        within: Floats | None = None,
     ) -> None:
         vectors = as_matrix(queries)
         if vectors.ndim != 2:
@@ -73,8 +77,9 @@ class Oracle:
         self._grouped = groups is not None
         groups = np.zeros(self._count, np.int64) if groups is None else np.asarray(groups, np.int64)
         returned = np.empty((self._count, 0), np.int64) if returned is None else np.array(returned, np.int64)
-        if groups.shape != (self._count,) or returned.ndim != 2 or len(returned) != self._count:
-            raise ValueError(f"`groups` and `returned` need one entry for each of {self._count} queries.")
+        within = np.full(self._count, np.inf) if within is None else np.asarray(within, np.float64)
+        if not groups.shape == within.shape == (self._count,) or returned.ndim != 2 or len(returned) != self._count:
+            raise ValueError(f"`groups`, `returned` and `within` need one entry for each of {self._count} queries.")
 
         # From here on a query is its position among those that have distances, in order of group.
         with np.errstate(all="ignore"):
@@ -84,7 +89,7 @@ class Oracle:
         self._vectors = vectors[self._places]
         self._queries: dict[type[Tile], Tile] = {}
         try:
-            self._nearest = Nearest(len(self._places), self._k)
+            self._nearest = Nearest(len(self._places), self._k, within[self._places])
         except (MemoryError, ValueError):
             raise InputError(f"{k} neighbours for each query do not fit in memory. Lower k.") from None
         self._returned = Returned(returned, self._places)
@@ -164,7 +169,8 @@ class Oracle:
             rows = _Rows(
                 tile, self._queries[form], ids, groups, masks.of_rows(allowed, as_run(places - first)), scratch
             )
-            self._record_returned(rows)
+            if self._returned.watching:
+                self._record_returned(rows)
             for queries, found in self._candidates(rows):
                 for span in spans(len(found), PAIR_SPAN):
                     distances = self._measure(rows, queries[span], found[span])

@@ -8,6 +8,8 @@ import llvmlite.binding as llvm
 
 # The sieve multiplies this many queries, one bit of a word each, with this many rows at a time.
 PANEL, BLOCK_ROWS = 32, 12
+# Without VNNI, this many columns make two 16-bit sums: of columns 0, 1, 4, 5, ... and of 2, 3, 6, 7, ...
+RUN = 16
 
 
 @dataclass(frozen=True)
@@ -15,12 +17,12 @@ class ByteProducts:
     """An instruction that multiplies unsigned bytes with signed ones, and sums each four."""
 
     bits: int  # in a register
-    vnni: bool  # or else pairs are first summed in 16 bits
+    vnni: bool  # or else eight products are summed in 16 bits first, which the rows' codes must allow for
 
     @property
-    def row_levels(self) -> int:
-        """The largest signed byte with which no sum can saturate."""
-        return 127 if self.vnni else 63
+    def columns(self) -> int:
+        """Of one step."""
+        return 4 if self.vnni else RUN
 
 
 @cache

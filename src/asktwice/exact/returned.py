@@ -12,6 +12,7 @@ class Returned:
         self._distances = np.where(ids == NO_ROW, np.inf, np.nan)
         self._norms = np.where(ids == NO_ROW, 0.0, np.nan)
         watched = ids[places].ravel()
+        self.watching = bool(len(watched))
         self._slots = np.argsort(watched, kind="stable")
         self._sorted = watched[self._slots]
 

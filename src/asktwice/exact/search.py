@@ -37,12 +37,19 @@ def exact_search(
     `metric` is l2, cosine, ip, l1, hamming or jaccard; under the last two, uint8 is packed bits. `mask`
     says which rows are eligible, as (rows,) or (queries, rows). Bad input raises InputError.
     """
+    return search_within(base, queries, k, metric, mask, None)
+
+
+def search_within(
+    base: Any, queries: Any, k: int, metric: Metric | str, mask: ArrayLike | None, within: Floats | None
+) -> Neighbours:
+    """`exact_search` with the oracle's head start."""
     metric = Metric.parse(metric)
     queries = _matrix(_one_or_many(queries), metric, "Query", 0)
     _require_finite(queries, "Query", np.arange(queries.shape[0]))
     if metric is Metric.COSINE and len(zero := np.flatnonzero(row_norms(queries) == 0)):
         raise InputError(f"Query {zero[0]} has length zero, so it has no cosine. Drop it, or use l2 or ip.")
-    oracle = Oracle(queries, k, metric)
+    oracle = Oracle(queries, k, metric, within=within)
     eligible = None if mask is None else _mask(mask, queries.shape[0])
 
     seen = 0

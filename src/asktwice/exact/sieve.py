@@ -9,8 +9,9 @@ it fails to rule the pair out. Each moved vector X is rounded to Y = step·codes
 Q·X is a score without rounding, for which `rounding.py` holds. So a pair is out if this sum, plus the
 query's bar, is below the row's low bound.
 
-The codes' product is exact in 32 bits, since 127²·MOST_DIMENSIONS < 2³¹. The rest is float32, whose
-unit roundoff is u = 2⁻²⁴:
+The codes' product is exact in 32 bits, since 127²·MOST_DIMENSIONS < 2³¹. Where part of it is summed in 16
+bits, the rows take a step large enough that no such sum can overflow. The rest is float32, whose unit
+roundoff is u = 2⁻²⁴:
 
 - What rounding to codes lost is measured, not assumed. Its sum of squares is off by at most nu <= 2⁻⁹ of
   itself, which GROWTH covers, and by underflow, which MARGIN steps cover. Dividing by the step costs u|X|.
@@ -30,7 +31,7 @@ from numpy.typing import NDArray
 from asktwice.exact.bounds import MEASURE_COST, Bounds, Positions
 from asktwice.exact.compiled import kernels
 from asktwice.exact.masks import Allowed
-from asktwice.exact.processor import BLOCK_ROWS, PANEL
+from asktwice.exact.processor import BLOCK_ROWS, PANEL, RUN
 from asktwice.exact.scratch import Scratch
 from asktwice.model.vectors import Floats
 
@@ -42,7 +43,9 @@ GROWTH, MARGIN, SHARE_OF_LENGTH = 1 + 2.0**-8, 2.0**-20, 2.0**-18
 LEAST, LARGEST = 2.0**-40, 2.0**64
 # The instructions take one side unsigned, so the queries' codes are raised by this much.
 QUERY_OFFSET = 128
-QUERY_LEVELS = 127
+LEVELS = 127
+# Eight codes of one sign, each rounded up by half, then come to at most 128, and 128·255 fits in 16 bits.
+RUN_LEVELS = 124
 # A float32 product of one pair costs about this many times its share of a matrix product.
 PRODUCT_COST = 6
 # Pairs that a panel may waste whatever its size, since falling back has a price too.
@@ -54,13 +57,13 @@ class Coded(NamedTuple):
     """Vectors in float32 and in bytes. All but `moved` run on, so that a last block can be read whole."""
 
     moved: Singles
-    codes: NDArray[np.int8]  # each row padded to a multiple of four
+    codes: NDArray[np.int8]  # each row padded to a multiple of RUN
     offsets: NDArray[np.int32]  # what undoes QUERY_OFFSET in a product with this vector
     terms: Singles  # step, error, length and low bound
 
     @classmethod
-    def of(cls, moved: Singles, squares: Floats, levels: int, scratch: Scratch) -> Self:
-        size, width = len(moved) + max(BLOCK_ROWS, PANEL), -(-moved.shape[1] // 4) * 4
+    def of(cls, moved: Singles, squares: Floats, in_runs: bool, scratch: Scratch) -> Self:
+        size, width = len(moved) + max(BLOCK_ROWS, PANEL), -(-moved.shape[1] // RUN) * RUN
         coded = cls(
             moved,
             scratch.array("codes", (size, width), np.int8),
@@ -68,7 +71,7 @@ class Coded(NamedTuple):
             scratch.array("terms", (size, 4), np.float32),
         )
         coded.terms[len(moved) :] = 0, 0, 0, np.inf
-        kernels.quantise(coded, squares, levels)
+        kernels.quantise(coded, squares, in_runs)
         return coded
 
     def starting_at(self, row: int) -> Self:
@@ -84,7 +87,7 @@ class Panels(NamedTuple):
 
     @classmethod
     def of(cls, moved: Singles, squares: Floats) -> Self:
-        coded, panels = Coded.of(moved, squares, QUERY_LEVELS, Scratch()), -(-len(moved) // PANEL)
+        coded, panels = Coded.of(moved, squares, False, Scratch()), -(-len(moved) // PANEL)
         raised = coded.codes[: panels * PANEL].view(np.uint8) ^ np.uint8(QUERY_OFFSET)
         fours = raised.view(np.uint32).reshape(panels, PANEL, -1).transpose(0, 2, 1)
         codes = Scratch().array("codes", fours.shape, np.uint32)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from asktwice.exact import row_norms
+from asktwice.exact import exact_search, row_norms
 from asktwice.model.errors import InputError
 from asktwice.model.metric import Metric
 from asktwice.model.vectors import Floats, Ids, Ranked, Vectors
@@ -55,10 +55,11 @@ def assert_recall(
     numbers = first_copies(queries)
     repeats, queries = queries.shape[0] - len(numbers), queries[numbers]
     book = ledger.current or ledger.Ledger()
-    true_ids, cached = true_neighbours(base, queries, k, metric, book.cache())
-    truth = measured(base, queries, true_ids, metric)
+    exact_search(base[:1], queries, 1, metric)  # so that bad queries are named by us, and not by the search
     answers = ask(search, queries, k, batched, numbers=numbers)
     returned = measured(base, queries, pad_ids(answers, k), metric)
+    true_ids, cached = true_neighbours(base, queries, k, metric, book.cache(), returned)
+    truth = measured(base, queries, true_ids, metric)
     norms = np.ones(len(answers)) if metric.on_bits else row_norms(queries)
     tolerance = float32_tolerance(truth, metric, base.shape[1], norms)
 

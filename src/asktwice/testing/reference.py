@@ -8,32 +8,45 @@ from zipfile import BadZipFile
 import numpy as np
 from scipy.sparse import issparse
 
-from asktwice.exact import Oracle, exact_search
+from asktwice.exact import Oracle
+from asktwice.exact.search import search_within
 from asktwice.files.atomic import atomic_write
 from asktwice.model.errors import InputError
 from asktwice.model.metric import Metric
-from asktwice.model.vectors import NO_ROW, Block, Ids, Ranked, Vectors
+from asktwice.model.vectors import NO_ROW, Block, Floats, Ids, Ranked, Vectors
 
 _CACHE_FORMAT = 1
 _MOST_CACHED = 500
 _QUERY_SPAN = 256
 
 
-def true_neighbours(base: Vectors, queries: Vectors, k: int, metric: Metric, cache: Path | None) -> tuple[Ids, bool]:
-    """The ids, and whether they came from the cache. A damaged or unwritable cache only costs time."""
+def true_neighbours(
+    base: Vectors, queries: Vectors, k: int, metric: Metric, cache: Path | None, returned: Ranked | None = None
+) -> tuple[Ids, bool]:
+    """The ids, and whether they came from the cache. A damaged or unwritable cache only costs time.
+
+    Rows that a search `returned`, at the distances that we `measured`, let the scan skip work and change no id.
+    """
+    within = None if returned is None else _farthest(returned)
     if cache is None:
-        return exact_search(base, queries, k, metric).ids, False
+        return search_within(base, queries, k, metric, None, within).ids, False
     path = cache / f"{_digest(base, queries, k, metric)}.npz"
     # A zip member carries a checksum, which reading it verifies.
     with suppress(OSError, ValueError, KeyError, EOFError, BadZipFile), path.open("rb") as file:
         return np.load(file)["ids"], True
-    ids = exact_search(base, queries, k, metric).ids
+    ids = search_within(base, queries, k, metric, None, within).ids
     with suppress(InputError, OSError):
         with atomic_write(path) as temporary:
             np.savez(temporary, ids=ids)
         for old in sorted(cache.glob("*.npz"), key=lambda file: file.stat().st_mtime)[:-_MOST_CACHED]:
             old.unlink()
     return ids, False
+
+
+def _farthest(returned: Ranked) -> Floats:
+    """The distance that each list's rows are within. inf or NaN unless they are all real and all different."""
+    repeats = (np.diff(np.sort(returned.ids, axis=1), axis=1) == 0).any(axis=1)
+    return np.where(repeats, np.inf, returned.distances.max(axis=1))
 
 
 def _digest(base: Vectors, queries: Vectors, k: int, metric: Metric) -> str:

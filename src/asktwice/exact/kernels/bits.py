@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from asktwice.exact.bits import Words
+from asktwice.exact.bits import STRIP_ROWS, Words
 from asktwice.exact.bounds import Positions
 from asktwice.exact.kernels.compiler import kernel
 from asktwice.exact.kernels.instructions import popcount
@@ -22,22 +22,34 @@ def count_shared(queries: Words, words: Words, which: Positions, rows: Positions
 @kernel
 def negated_bit_distances(
     queries: Words,
-    columns: Words,
+    strips: Words,
     query_counts: Floats,
     row_counts: Floats,
     jaccard: bool,
     shared: Words,
     scores: NDArray[np.float32],
 ) -> None:
-    for q in range(len(queries)):
-        for row in range(len(shared)):
-            shared[row] = 0
-        for word in range(len(columns)):
-            bits, column = queries[q, word], columns[word]
-            for row in range(len(shared)):
-                shared[row] += popcount(bits & column[row])
-        line, count = scores[q], query_counts[q]
-        for row in range(len(shared)):
-            both = np.float64(shared[row])
-            either = count + row_counts[row] - both
-            line[row] = both / max(either, 1.0) - 1 if jaccard else both - either
+    """`strips` is (strips, words, STRIP_ROWS), so that one word of many rows fills a register."""
+    for strip in range(len(strips)):
+        columns, first = strips[strip], strip * STRIP_ROWS
+        counts = row_counts[first : first + STRIP_ROWS]
+        for q in range(len(queries)):
+            query, word = queries[q], 0
+            for row in range(STRIP_ROWS):
+                shared[row] = 0
+            while word + 4 <= len(query):
+                a, b, c, d = query[word], query[word + 1], query[word + 2], query[word + 3]
+                w, x, y, z = columns[word], columns[word + 1], columns[word + 2], columns[word + 3]
+                for row in range(STRIP_ROWS):
+                    two = popcount(a & w[row]) + popcount(b & x[row])
+                    shared[row] += two + popcount(c & y[row]) + popcount(d & z[row])
+                word += 4
+            for last in range(word, len(query)):
+                a, w = query[last], columns[last]
+                for row in range(STRIP_ROWS):
+                    shared[row] += popcount(a & w[row])
+            line, count = scores[q][first : first + STRIP_ROWS], query_counts[q]
+            for row in range(len(counts)):
+                both = np.float64(shared[row])
+                either = count + counts[row] - both
+                line[row] = both / max(either, 1.0) - 1 if jaccard else both - either

@@ -1,5 +1,6 @@
 """The sieve's innermost step, in LLVM's vectors: a block of byte products that never leaves the registers."""
 
+from itertools import chain
 from typing import Any
 
 from llvmlite import ir
@@ -19,8 +20,9 @@ class _Emitter:
     def __init__(self, builder: Any, form: ByteProducts) -> None:
         self.builder, self.form, self.lanes = builder, form, form.bits // 32
         self.words, self.floats = ir.VectorType(_WORD, self.lanes), ir.VectorType(_FLOAT, self.lanes)
+        self.shorts = ir.VectorType(_SHORT, 2 * self.lanes)
         # As many rows in one pass as leave registers for the operands.
-        self.down = BLOCK_ROWS if form.bits == 512 else 6 if form.vnni else 4
+        self.down = (BLOCK_ROWS if form.vnni else BLOCK_ROWS // 2) // (512 // form.bits)
 
     def address(self, data: Any, offset: Any, plus: int, of: Any) -> Any:
         """Of a value that lies `offset + plus` bytes into an array."""
@@ -39,16 +41,17 @@ class _Emitter:
         kind = ir.FunctionType(result, [operand.type for operand in operands])
         return self.builder.call(cgutils.get_or_insert_function(self.builder.module, kind, f"llvm.{name}"), operands)
 
-    def add_products(self, sums: Any, unsigned: Any, signed: Any) -> Any:
+    def product(self, so_far: Any, unsigned: Any, signed: Any) -> Any:
+        """Add the products of four columns: to 32-bit sums with VNNI, or else to 16-bit ones."""
         if self.form.vnni:
-            return self.call(f"x86.avx512.vpdpbusd.{self.form.bits}", self.words, sums, unsigned, signed)
-        shorts, octets = ir.VectorType(_SHORT, 2 * self.lanes), ir.VectorType(_BYTE, 4 * self.lanes)
-        in_pairs, in_fours = {
-            256: ("x86.avx2.pmadd.ub.sw", "x86.avx2.pmadd.wd"),
-            512: ("x86.avx512.pmaddubs.w.512", "x86.avx512.pmaddw.d.512"),
-        }[self.form.bits]
-        pairs = self.call(in_pairs, shorts, *(self.builder.bitcast(side, octets) for side in (unsigned, signed)))
-        return self.builder.add(sums, self.call(in_fours, self.words, pairs, shorts([1] * shorts.count)))
+            return self.call(f"x86.avx512.vpdpbusd.{self.form.bits}", self.words, so_far, unsigned, signed)
+        name = "x86.avx2.pmadd.ub.sw" if self.form.bits == 256 else "x86.avx512.pmaddubs.w.512"
+        sides = (self.builder.bitcast(side, ir.VectorType(_BYTE, 4 * self.lanes)) for side in (unsigned, signed))
+        return self.builder.add(so_far, self.call(name, self.shorts, *sides))
+
+    def widened(self, shorts: Any) -> Any:
+        name = "x86.avx2.pmadd.wd" if self.form.bits == 256 else "x86.avx512.pmaddw.d.512"
+        return self.call(name, self.words, shorts, self.shorts([1] * self.shorts.count))
 
     def multiply_add(self, left: Any, right: Any, onto: Any) -> Any:
         return self.call(f"fmuladd.v{self.lanes}f32", self.floats, left, right, onto)
@@ -63,16 +66,19 @@ class _Emitter:
             for r in range(self.down)
         ]
         starts = [self.address(codes, b.mul(b.add(row, _INDEX(r)), width), 0, _BYTE) for r in range(self.down)]
-        with cgutils.for_range_slice(b, _INDEX(0), width, _INDEX(4)) as (column, _):
+        with cgutils.for_range_slice(b, _INDEX(0), width, _INDEX(self.form.columns)) as (column, _):
             # The processor does not foresee so many short runs, so ask for the next pass's rows.
             ahead = b.gep(starts[-1], [b.add(width, b.mul(column, _INDEX(self.down)))])
             self.call("prefetch.p0", ir.VoidType(), ahead, _WORD(0), _WORD(3), _WORD(1))
             at = b.add(b.mul(column, _INDEX(PANEL)), lane_at)
-            queries = [self.load(panel, at, register * v, self.words) for v in range(_ACROSS)]
-            for start, line in zip(starts, sums, strict=True):
-                four = self.spread(start, column, 0, self.words)
-                for query, total in zip(queries, line, strict=True):
-                    b.store(self.add_products(b.load(total), query, four), total)
+            parts = [[b.load(total) if self.form.vnni else self.shorts(None) for total in line] for line in sums]
+            for more in range(0, self.form.columns, 4):
+                queries = [self.load(panel, at, more * PANEL + register * v, self.words) for v in range(_ACROSS)]
+                for r, start in enumerate(starts):
+                    four = self.spread(start, column, more, self.words)
+                    parts[r] = [self.product(part, query, four) for part, query in zip(parts[r], queries, strict=True)]
+            for total, part in zip(chain(*sums), chain(*parts), strict=True):
+                b.store(part if self.form.vnni else b.add(b.load(total), self.widened(part)), total)
 
         some_bits = ir.IntType(self.lanes)
         found, terms_at = some_bits(0), b.mul(row, _INDEX(16))

@@ -11,13 +11,15 @@ from asktwice.exact.kernels.instructions import bits_of, float_of, lowest_bit, n
 from asktwice.exact.kernels.products import sift_block
 from asktwice.exact.kernels.selection import replace_largest
 from asktwice.exact.masks import Allowed
-from asktwice.exact.processor import BLOCK_ROWS, PANEL
+from asktwice.exact.processor import BLOCK_ROWS, PANEL, RUN
 from asktwice.exact.sieve import (
     GROWTH,
     LARGEST,
     LEAST,
+    LEVELS,
     MARGIN,
     QUERY_OFFSET,
+    RUN_LEVELS,
     SHARE_OF_LENGTH,
     Budget,
     Coded,
@@ -32,7 +34,7 @@ FEW_MATCHES = 6
 
 
 @kernel
-def quantise(coded: Coded, squares: Floats, levels: int) -> None:
+def quantise(coded: Coded, squares: Floats, in_runs: bool) -> None:
     """Fill in each vector's codes and offset, and its step, error and length."""
     for row in range(len(squares)):
         values, codes, terms = coded.moved[row], coded.codes[row], coded.terms[row]
@@ -44,12 +46,34 @@ def quantise(coded: Coded, squares: Floats, levels: int) -> None:
         if not float_of(top) <= LARGEST:
             terms[0], terms[1], terms[2] = 0, np.inf, np.inf
             continue
-        inverse = np.float32(levels / max(float_of(top), LEAST))
+        inverse = np.float32(LEVELS / max(float_of(top), LEAST))
+        if in_runs:
+            inverse = min(inverse, np.float32(RUN_LEVELS / max(_heaviest_run(values), LEAST)))
         lost, total = _round(values, inverse, codes)
         step, norm = 1 / np.float64(inverse), square_root(squares[row])
         error = step * (square_root(lost) * GROWTH + MARGIN) + SHARE_OF_LENGTH * norm
         terms[0], terms[1], terms[2] = step, error, (norm + error) * GROWTH
         coded.offsets[row] = -QUERY_OFFSET * total
+
+
+@reordering_kernel
+def _heaviest_run(values: Singles) -> Any:
+    """The most that values of one sign come to, among any that share a 16-bit sum."""
+    most, whole = np.float32(0), len(values) - len(values) % RUN
+    for start in range(0, whole, RUN):
+        for half in (0, 2):
+            size = total = np.float32(0)
+            for place in (0, 1, 4, 5, 8, 9, 12, 13):
+                value = values[np.uint64(start + half + place)]
+                size, total = size + abs(value), total + value
+            most = max(most, size + abs(total))
+    for half in (0, 2):
+        size = total = np.float32(0)
+        for column in range(whole, len(values)):
+            if column & 2 == half:
+                size, total = size + abs(values[column]), total + values[column]
+        most = max(most, size + abs(total))
+    return most / 2
 
 
 @reordering_kernel
