@@ -157,19 +157,19 @@ def connect(address: str) -> Iterator[Cluster]:
     levels = {log: log.level for log in map(logging.getLogger, ("distributed", "distributed.client"))}
     for log in levels:
         log.setLevel(logging.CRITICAL)
+    # Made in two steps, so that one which fails to connect can be closed too, and not by the collector.
+    client: Any = distributed.Client.__new__(distributed.Client)
     try:
         try:
-            client: Any = distributed.Client(address, timeout=patience, set_as_default=False)  # type: ignore[no-untyped-call]
+            client.__init__(address, timeout=patience, set_as_default=False)
         except Exception as error:
             raise InputError(
                 f"Cannot reach a Dask scheduler at {address} ({_said(error)}). "
                 "Give the address that `dask scheduler` prints, such as tcp://10.0.0.5:8786."
             ) from None
-        try:
-            yield Cluster(client, address, patience)
-        finally:
-            with suppress(OSError):
-                client.close()
+        yield Cluster(client, address, patience)
     finally:
+        with suppress(Exception):  # nothing is left to lose, and the first fault is the one to report
+            client.close()
         for log, level in levels.items():
             log.setLevel(level)
