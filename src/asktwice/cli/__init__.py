@@ -94,7 +94,7 @@ def main() -> None:
 
 def run() -> None:
     """The program, as opposed to `main` called by a process that goes on."""
-    # Collecting the compiler's many objects, while loading and again at exit, takes a fifth of a short run.
+    # Collecting the libraries' many objects, while loading and again at exit, is a large part of a short run.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         main()

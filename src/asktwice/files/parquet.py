@@ -54,9 +54,13 @@ def _cells(array: Any, picked: bool) -> Any:
     if types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind):
         element = kind.value_type
         if not array.null_count and (types.is_floating(element) or types.is_integer(element) or element == "bool"):
-            values = array.flatten()
-            even = types.is_fixed_size_list(kind) or not np.diff(np.from_dlpack(array.offsets), 2).any()
-            if even and len(values) and not values.null_count:
+            # flatten() would import pyarrow.compute, which takes longer than reading most files of queries.
+            if types.is_fixed_size_list(kind):
+                starts = (array.offset + np.arange(len(array) + 1)) * kind.list_size
+            else:
+                starts = np.from_dlpack(array.offsets)
+            values = array.values[starts[0] : starts[-1]]
+            if not np.diff(starts, 2).any() and len(values) and not values.null_count:
                 # to_numpy imports pandas where it is installed, which takes longer than reading most files.
                 flat = values.to_numpy(zero_copy_only=False) if element == "bool" else np.from_dlpack(values)
                 return (flat if picked else np.array(flat)).reshape(len(array), -1)

@@ -1,7 +1,6 @@
 """The oracle as a reference: one scan of the store answers every query.
 
-The oracle is imported late. Loading its compiler and kernels takes about as long as a thousand searches,
-so it happens on a thread while the store answers them.
+The oracle is imported late, on a thread, while the store answers the first searches.
 """
 
 from collections.abc import Iterable, Sequence
