@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from asktwice.exact.compiled import kernels
 from asktwice.exact.processor import PANEL
+from asktwice.exact.threads import run_all, thread_count
 from asktwice.model.vectors import Ids
 
 Mask = NDArray[np.bool_]
@@ -12,14 +13,18 @@ Mask = NDArray[np.bool_]
 Allowed = NDArray[np.uint32]
 # Stands for every pair.
 EVERY_PAIR: Allowed = np.empty((0, 0), np.uint32)
+THREADED_PAIRS = 2**23
 
 
 def pack(mask: Mask, queries: Ids) -> Allowed:
     """The lines of a (queries, rows) mask, in the given order."""
     allowed = np.zeros((-(-len(queries) // PANEL), mask.shape[1]), np.uint32)
-    for panel, words in enumerate(allowed):
+
+    def pack_panel(panel: int) -> None:
         lines = np.ascontiguousarray(mask[queries[panel * PANEL : (panel + 1) * PANEL]])
-        kernels.pack_panel(lines.view(np.uint8), words)
+        kernels.pack_panel(lines.view(np.uint8), allowed[panel])
+
+    run_all(pack_panel, range(len(allowed)), thread_count() if mask.size >= THREADED_PAIRS else 1)
     return allowed
 
 

@@ -30,7 +30,7 @@ FEW_PAIRS = 512
 # Below this many pairs and rows, threads cost more than they save.
 THREADED_PAIRS, THREADED_ROWS = 2**17, 2**12
 # Measuring a pair costs about this many times its share of a masked sieve.
-MEASURE_COST_BESIDE_SIEVE = 400
+MEASURE_COST_BESIDE_SIEVE = 150
 # Pairs measured at one time.
 PAIR_SPAN = 2**17
 
@@ -202,7 +202,10 @@ class Oracle:
     def _screen_group(
         self, rows: _Rows, sieved: DenseTile | None, start: int, stop: int, row_span: slice
     ) -> Iterator[tuple[Positions, Positions]]:
-        """Sift as far as the data allows, pass the next few queries to the other screens, and try again."""
+        """Sift as far as the data allows, pass the next few queries to the other screens, and try again.
+
+        A sieve that gets nowhere is not tried again on this tile.
+        """
         allowed = masks.of_rows(rows.allowed, row_span)
         while start < stop:
             if sieved and isinstance(rows.queries, DenseTile):
@@ -211,6 +214,8 @@ class Oracle:
                 yield sifted.queries, sifted.rows
                 if (start := sifted.reached) == span.stop:
                     continue
+                if start == span.start:
+                    sieved = None
             step = SCORED_PAIRS // max(row_span.stop - row_span.start, SIEVE_SPAN) // PANEL * PANEL
             span = slice(start, start := min(start + max(step, PANEL), stop))
             yield self._screen(rows, span, row_span, allowed)

@@ -47,7 +47,7 @@ LEVELS = 127
 # Eight codes of one sign, each rounded up by half, then come to at most 128, and 128·255 fits in 16 bits.
 RUN_LEVELS = 124
 # A float32 product of one pair costs about this many times its share of a matrix product.
-PRODUCT_COST = 6
+PRODUCT_COST = 12
 # Pairs that a panel may waste whatever its size, since falling back has a price too.
 SPARE_PAIRS = 1024
 MOST_SURVIVORS = 2**18
