@@ -8,7 +8,6 @@ import ctypes
 import hashlib
 import os
 import secrets
-import threading
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from functools import cache, partial
@@ -20,6 +19,7 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from asktwice.exact.processor import target
+from asktwice.exact.threads import ProcessLock
 
 ENTRY = "asktwice_kernel"
 _PACKAGE = Path(__file__).parent
@@ -27,16 +27,7 @@ _CHECKSUM_BYTES = 32
 _C_TYPES: dict[type, Any] = {int: ctypes.c_int64, float: ctypes.c_double}
 
 _loaded: dict[Hashable, tuple[Callable[..., int], Any]] = {}
-_loading = threading.Lock()
-
-
-def _forget_lock() -> None:
-    global _loading
-    _loading = threading.Lock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_lock)
+_loading = ProcessLock()
 
 
 def _call(name: str, *arguments: Any) -> int:
@@ -44,7 +35,7 @@ def _call(name: str, *arguments: Any) -> int:
     flat: list[int | float] = []
     key = name, tuple(_flatten(argument, flat) for argument in arguments)
     if key not in _loaded:
-        with _loading:
+        with _loading.lock:
             if key not in _loaded:
                 _loaded[key] = _load(_object_code(*key), [_C_TYPES[type(value)] for value in flat])
     return _loaded[key][0](*flat)

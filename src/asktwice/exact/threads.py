@@ -15,16 +15,20 @@ Task = TypeVar("Task")
 # Each thread holds a tile, so this caps the working memory.
 MAX_THREADS = 8
 
-_limiting = threading.Lock()
+
+class ProcessLock:
+    """Free again in a forked child, where the thread that held it does not exist."""
+
+    def __init__(self) -> None:
+        self._renew()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._renew)
+
+    def _renew(self) -> None:
+        self.lock = threading.Lock()
 
 
-def _forget_lock() -> None:
-    global _limiting
-    _limiting = threading.Lock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_lock)
+_limiting = ProcessLock()
 
 
 @cache
@@ -54,5 +58,5 @@ def run_all(work: Callable[[Task], None], tasks: Sequence[Task], threads: int) -
 @contextmanager
 def _one_blas_thread() -> Iterator[None]:
     # The limit is process-wide: two overlapping callers would restore each other's setting.
-    with _limiting, _blas().limit(limits=1):
+    with _limiting.lock, _blas().limit(limits=1):
         yield
