@@ -254,6 +254,14 @@ def test_an_hdf5_file_is_swept_on_several_targets_and_drawn(db, hdf5, tmp_path):
         assert [chart.locator(".mark").count() for chart in page.locator("svg").all()] == [1, 3]
 
 
+def test_the_report_says_that_data_stays_only_where_it_does(hdf5, tmp_path):
+    kept = f"faiss:{tmp_path / 'kept'}"
+    assert f"stays loaded in {kept} until" in asktwice("bench", hdf5, "hnswlib:", kept, "--repeat", 1).out
+    for gone in (("hnswlib:",), (kept, "--phase", "search", "--phase", "drop")):
+        outcome = asktwice("bench", hdf5, *gone, "--repeat", 1)
+        assert (outcome.code, "stays loaded" in outcome.out) == (0, False)
+
+
 def test_a_wrong_published_truth_is_refused(spec, db):
     wrong = np.random.default_rng(0).integers(ROWS, size=(QUERIES, 10))
     pq.write_table(pa.table({"neighbors": wrong.tolist()}), spec / "truth.parquet")

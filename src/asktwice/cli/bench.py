@@ -88,4 +88,4 @@ def bench(
             outcome = Run("bench", spec, results, {"findings": []})
         except Refusal as refusal:
             outcome = Run("bench", spec, [], {"findings": [refusal.finding]}, [refusal.finding])
-    out.finish(outcome, print_bench)
+    out.finish(outcome, lambda done: print_bench(done, dropped=run.Phase.DROP in orders.phases))

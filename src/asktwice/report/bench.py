@@ -28,7 +28,7 @@ def seconds(value: float | None) -> str:
     return "not known" if value is None else f"{value:,.1f} s"
 
 
-def print_bench(run: Run) -> None:
+def print_bench(run: Run, dropped: bool = False) -> None:
     print_findings(run.findings)
     scored = [result for result in run.results if result.score]
     for embedded, kind in ((False, "server"), (True, "embedded in this process")):
@@ -37,9 +37,14 @@ def print_bench(run: Run) -> None:
             _print_table(of_kind, kind)
     for result in run.results:
         _print_result(result, result.details, is_dry=result not in run.measured)
-    if scored:
+    kept = dict.fromkeys(str(result.details["target"]) for result in scored if not _is_temporary(result.details))
+    if kept and not dropped:
         say()
-        say("The data stays loaded until the same command is run with --phase drop.")
+        say(f"The data stays loaded in {', '.join(kept)} until the same command is run with --phase drop.")
+
+
+def _is_temporary(details: Mapping[str, Any]) -> bool:
+    return bool(details["embedded"]) and not details["target"].partition(":")[2]
 
 
 def _print_table(results: Sequence[Result], kind: str) -> None:
