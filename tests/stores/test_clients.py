@@ -66,6 +66,12 @@ def test_a_server_that_is_down_is_bad_input(engine):
     assert "Cannot reach" in outcome.err
 
 
+@pytest.mark.parametrize("engine", ["faiss", "hnswlib"])
+def test_a_folder_given_for_an_index_file_is_called_a_folder(engine, tmp_path):
+    assert "is a folder" in asktwice("indexes", f"{engine}:{tmp_path}").err
+    assert "There is no file" in asktwice("indexes", f"{engine}:{tmp_path / 'absent'}").err
+
+
 def test_a_missing_client_names_its_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "lancedb", None)
     assert "pip install '.[lancedb]'" in asktwice("probe", "reference", "lancedb:").err

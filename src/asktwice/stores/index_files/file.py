@@ -31,6 +31,8 @@ class FileStore(CollectionStore):
         self.path: Path = self.address.path
 
     def require_file(self) -> None:
+        if self.path.is_dir():
+            raise InputError(f"{self.path} is a folder. Name the index file itself.")
         if not self.path.is_file():
             raise InputError(f"There is no file at {self.path}. Check the path.")
 
