@@ -1,4 +1,4 @@
-"""A cache against its source. Run: python examples/stale_cache.py
+"""A cache against its source. Run: uv run examples/stale_cache.py
 
 Each input is a list of operations, replayed on a new store, so a divergence shrinks to the shortest history.
 """

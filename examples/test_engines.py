@@ -1,4 +1,4 @@
-"""The kit on FAISS and hnswlib. Run: pytest examples/test_engines.py"""
+"""The kit on FAISS and hnswlib. Run: uv run pytest examples/test_engines.py"""
 
 from functools import partial
 from pathlib import Path
