@@ -118,6 +118,23 @@ def test_rows_are_found_again_after_they_move_and_dropped_when_gone(items, guard
     assert (result["verdict"], paired(result)["queries"]) == ("ok", 1200)
 
 
+@pytest.mark.parametrize("source", ["rows", "displaced"])
+@pytest.mark.parametrize("filtered", ["--per", "--statement"])
+def test_a_row_with_no_key_is_not_taken_for_its_twin_under_another_filter(items, guard, tmp_path, filtered, source):
+    items.run(
+        "CREATE TABLE twins AS SELECT (id + shift) % 5 AS tenant, embedding FROM items, generate_series(0, 1) shift; "
+        f"DROP TABLE items; CREATE INDEX ON twins USING {LISTS}; ANALYZE twins"
+    )
+    statement = tmp_path / "search.sql"
+    statement.write_text("SELECT ctid FROM twins WHERE tenant = :tenant ORDER BY embedding <-> :query LIMIT :k")
+    options = ("--per", "tenant", *(("--statement", statement) if filtered == "--statement" else ()))
+    approved = guard("approve", *options, "-k", 1, "--sample", 300, "--source", source, "--set", "enable_seqscan=off")
+    assert approved.code == 0, approved.result["findings"]
+    again = paired(guard("check", "--jobs", 3).result)
+    assert again["queries"] >= 290
+    assert 0.1 < again["current"] == again["baseline"] < 0.9
+
+
 @pytest.mark.parametrize(
     ("column", "index"),
     [

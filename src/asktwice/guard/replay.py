@@ -1,6 +1,6 @@
 """Bring a baseline's queries into today's snapshot, and find fresh ones to set beside them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +16,8 @@ from asktwice.stores.protocol import Query, Row, Session
 
 # A source of real queries is taken for the approved one while fewer than this share of it are new.
 _NEW_ENOUGH = 0.1
+# Rows with one vector among which a query's own is looked for, where its group or parameters tell them apart.
+_MOST_TWINS = 16
 
 
 def replayed(session: Session, baseline: Baseline) -> dict[int, Query]:
@@ -27,29 +29,44 @@ def replayed(session: Session, baseline: Baseline) -> dict[int, Query]:
     rows = _find_again(session, remembered)
     queries = {}
     for place, entry in enumerate(remembered):
-        found = [rows.get(wanted) for wanted in entry.excluded]
         # Without its own row in the table a query would be a harder one, so the pair goes.
-        if all(found):
+        if (own := _own_rows(entry, rows)) is not None:
             value = entry.query.value
             value = conform(value[None], example)[0] if isinstance(value, np.ndarray) else value
-            queries[place] = replace(entry.query, value=value, excluded=tuple(row for row in found if row))
+            queries[place] = replace(entry.query, value=value, excluded=own)
     if queries and next(iter(queries.values())).group is not None:
         spellings = session.spell_groups([str(query.group) for query in queries.values()])
         return {place: replace(queries[place], group=group) for place, group in zip(queries, spellings, strict=True)}
     return queries
 
 
-def _find_again(session: Session, remembered: Sequence[Remembered]) -> dict[object, Row]:
+def _find_again(session: Session, remembered: Sequence[Remembered]) -> dict[object, list[Row]]:
     """By key while the row still has its vector. By vector, which takes a scan, if the keys are no use."""
     wanted = list(dict.fromkeys(row for entry in remembered for row in entry.excluded))
     by_key = {row.key: row for row in session.rows_by_key([key for key, _ in wanted if key])}
-    found: dict[object, Row] = {
-        (key, mark): by_key[key] for key, mark in wanted if key in by_key and fingerprint(by_key[key].value) == mark
+    found: dict[object, list[Row]] = {
+        (key, mark): [by_key[key]] for key, mark in wanted if key in by_key and fingerprint(by_key[key].value) == mark
     }
     if 2 * len(found) < len(wanted):
-        by_mark = session.rows_by_fingerprint({mark for key, mark in wanted if (key, mark) not in found})
+        first = remembered[0]
+        most = _MOST_TWINS if first.query.group is not None or first.query.parameters else len(first.excluded)
+        by_mark = session.twins({mark for key, mark in wanted if (key, mark) not in found}, most)
         found = {(key, mark): by_mark[mark] for key, mark in wanted if mark in by_mark} | found
     return found
+
+
+def _own_rows(entry: Remembered, rows: Mapping[object, Sequence[Row]]) -> tuple[Row, ...] | None:
+    """The rows that a query was made from. Dropping a twin under another filter would leave it a free hit."""
+    query = entry.query
+    own: dict[int, Row] = {}
+    for key, mark in entry.excluded:
+        fitting = [row for row in rows.get((key, mark), ()) if row.id not in own and row.group in (None, query.group)]
+        if not own:  # the first gave the query its parameters
+            fitting = [row for row in fitting if (key and row.key == key) or row.parameters == query.parameters]
+        if not fitting:
+            return None
+        own[fitting[0].id] = fitting[0]
+    return tuple(own.values())
 
 
 def fresh(session: Session, baseline: Baseline, request: Request, count: int, seed: int) -> Sample:

@@ -1,7 +1,9 @@
 """Know a stored vector again, in another session, whatever has become of its id."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from bisect import insort
+from collections.abc import Iterable, Iterator, Set
+from typing import Any
 
 import numpy as np
 
@@ -24,3 +26,13 @@ def fingerprints(blocks: Iterable[Block]) -> Iterator[tuple[str, int]]:
     for block in blocks:
         for at, row in enumerate(block.ids.tolist()):
             yield fingerprint(block.vectors[[at]] if is_sparse(block.vectors) else block.vectors[at]), row
+
+
+def least_holders(every: Iterable[tuple[str, Any]], marks: Set[str], most: int) -> dict[str, list[Any]]:
+    """For each of `marks`, the least `most` of the rows that have it, whatever order they come in."""
+    found: dict[str, list[Any]] = {}
+    for mark, row in every:
+        if mark in marks:
+            insort(holders := found.setdefault(mark, []), row)
+            del holders[most:]
+    return found

@@ -229,6 +229,10 @@ class Session(ABC):
     def rows_by_fingerprint(self, marks: Set[str]) -> dict[str, Row]:
         """One row in scope for each `fingerprint` that some row has."""
 
+    def twins(self, marks: Set[str], most: int) -> dict[str, list[Row]]:
+        """Like `rows_by_fingerprint`, with up to `most` rows for each, in an order that does not vary."""
+        return {mark: [row] for mark, row in self.rows_by_fingerprint(marks).items()}
+
     def knob(self, name: str | None = None) -> Knob | None:
         """The named search setting, or else the index's own if we know it."""
         return None

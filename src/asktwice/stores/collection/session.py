@@ -19,7 +19,7 @@ from asktwice.stores.collection.keys import KeyBook
 from asktwice.stores.collection.protocol import Collection, Key
 from asktwice.stores.collection.rows import Rows
 from asktwice.stores.experiments import Knob, Lab
-from asktwice.stores.fingerprints import fingerprint
+from asktwice.stores.fingerprints import fingerprint, least_holders
 from asktwice.stores.given import as_queries, conform
 from asktwice.stores.protocol import (
     Answer,
@@ -179,8 +179,16 @@ class CollectionSession(Session):
         return self._rows.get([int(text) if kind == "int" else text for kind, text in keys])
 
     def rows_by_fingerprint(self, marks: Set[str]) -> dict[str, Row]:
-        found = {mark: key for key, vector in self._rows.with_vectors() if (mark := fingerprint(vector)) in marks}
-        return {fingerprint(row.value): row for row in self._rows.get(list(found.values()))}
+        return {mark: rows[0] for mark, rows in self.twins(marks, 1).items()}
+
+    def twins(self, marks: Set[str], most: int) -> dict[str, list[Row]]:
+        # Keys may be of mixed types, so they are ordered as text.
+        every = ((fingerprint(vector), (repr(key), key)) for key, vector in self._rows.with_vectors())
+        keys = [key for holders in least_holders(every, marks, most).values() for _, key in holders]
+        found: dict[str, list[Row]] = {}
+        for row in sorted(self._rows.get(keys), key=lambda row: row.name):
+            found.setdefault(fingerprint(row.value), []).append(row)
+        return found
 
     def _in_force(self) -> tuple[Setting, ...]:
         given = self._scope.settings

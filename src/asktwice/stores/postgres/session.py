@@ -12,7 +12,7 @@ from asktwice.model.metric import Metric
 from asktwice.model.vectors import Block, Ids
 from asktwice.model.verdict import Finding
 from asktwice.stores.experiments import Knob, Lab
-from asktwice.stores.fingerprints import fingerprint, fingerprints
+from asktwice.stores.fingerprints import fingerprint, fingerprints, least_holders
 from asktwice.stores.postgres import given, remedies
 from asktwice.stores.postgres.binding import Binding
 from asktwice.stores.postgres.catalog import PGVECTOR_METRICS, Catalog
@@ -182,10 +182,14 @@ class PostgresSession(Session):
         return table.rows([row for rows in found for row in rows])
 
     def rows_by_fingerprint(self, marks: Set[str]) -> dict[str, Row]:
+        return {mark: rows[0] for mark, rows in self.twins(marks, 1).items()}
+
+    def twins(self, marks: Set[str], most: int) -> dict[str, list[Row]]:
         table = self.table
         every = fingerprints(table.scan([])) if self.metric else ((fingerprint(t), row) for row, t in table.texts())
-        found = {row: mark for mark, row in {mark: row for mark, row in every if mark in marks}.items()}
-        return {found[row.id]: row for row in table.rows(list(found))}
+        found = least_holders(every, marks, most)
+        rows = {row.id: row for row in table.rows([row for holders in found.values() for row in holders])}
+        return {mark: [rows[row] for row in holders] for mark, holders in found.items()}
 
     def knob(self, name: str | None = None) -> Knob | None:
         return remedies.find_knob(self.table.transaction, self.table.catalog, self.settings, name, self.is_filtered)
