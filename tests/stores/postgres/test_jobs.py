@@ -146,10 +146,18 @@ def test_every_connection_has_the_role_its_policy_and_its_search_path(items):
         ("CURRENT_DATE + id > '2001-01-01'", "CURRENT_DATE"),
         ("mine(id)", "mine()"),
         ("to_timestamp(id) < 'now'", "reads differently"),
+        ("to_timestamp(id) < 'now'::text::timestamptz", "a cast to timestamp"),
+        ("@@@@ id", "the operator @@@@"),
+        ("(id::mood)::text = 'up'", "a cast to mood"),
     ],
 )
 def test_a_filter_that_may_differ_between_connections_stays_on_one(items, where, says):
     items.run("CREATE FUNCTION mine(id int) RETURNS bool STABLE LANGUAGE plpgsql AS 'BEGIN RETURN true; END'")
+    items.run(
+        "CREATE OPERATOR @@@@ (FUNCTION = mine, RIGHTARG = int); CREATE TYPE mood AS ENUM ('up'); "
+        "CREATE FUNCTION felt(int) RETURNS mood STABLE LANGUAGE plpgsql AS 'BEGIN RETURN ''up''; END'; "
+        "CREATE CAST (int AS mood) WITH FUNCTION felt"
+    )
     assert says in same_as_one(items, "--where", where, scanning=1)
 
 

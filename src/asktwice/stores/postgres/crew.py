@@ -1,7 +1,7 @@
 """The extra connections of --jobs. One helps only while it is shown to see what the first sees."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
@@ -10,8 +10,9 @@ import psycopg
 from asktwice.model.errors import InputError
 from asktwice.model.verdict import Finding
 from asktwice.stores.postgres.failures import message_of
-from asktwice.stores.postgres.plans import nodes
+from asktwice.stores.postgres.plans import texts
 from asktwice.stores.postgres.settings import LOAD_LIBRARIES
+from asktwice.stores.postgres.steadiness import unsteady
 from asktwice.stores.postgres.target import connect
 from asktwice.stores.postgres.transaction import Parameters, Plan, Transaction
 
@@ -25,16 +26,6 @@ _STANDPOINT = """
         ('server', pg_catalog.pg_postmaster_start_time()::text),
         ('snapshot', pg_catalog.txid_current_snapshot()::text)"""
 _VALUES = "SELECT pg_catalog.current_setting(name, true) AS value FROM unnest($1::text[]) AS name"
-# Of the stable built-in functions, only those that ask about the time or the connection can differ.
-_UNSTEADY = """
-    SELECT DISTINCT proname::text AS name FROM pg_catalog.pg_proc
-    WHERE proname = ANY ($1::name[]) AND provolatile <> 'i' AND proname <> 'to_timestamp' AND (
-        provolatile = 'v' OR pronamespace <> 'pg_catalog'::regnamespace
-        OR proname ~ '^(now|age|.*_timestamp|pg_(?!has_role).*|txid_.*|inet_.*|.*_to_xml.*)$')
-    ORDER BY 1"""
-_LITERAL = re.compile(r"'(?:[^']|'')*'")
-_CALL = re.compile(r'(?:"((?:[^"]|"")+)"|([\w$]+))\(')
-_CLOCK = re.compile(r"\b(?:CURRENT_DATE|CURRENT_TIME|CURRENT_TIMESTAMP|LOCALTIME|LOCALTIMESTAMP)\b")
 _SETTING_READ = re.compile(r"current_setting\('([^']+)'")
 
 
@@ -77,8 +68,8 @@ class Crew:
             yield [self._first]
             return
         plan = self._first.explain(statement, parameters)
-        if unsteady := self._unsteady(plan):
-            self.fall_short(f"the rows depend on {', '.join(unsteady)}, which may differ between connections")
+        if causes := unsteady(self._first, plan):
+            self.fall_short(f"the rows depend on {', '.join(causes)}, which may differ between connections")
             yield [self._first]
             return
         if self._unjoined:
@@ -138,25 +129,9 @@ class Crew:
                 return self._dismiss(helper, f"the next had another {', '.join(differing)}")
         return None
 
-    def _unsteady(self, plan: Plan) -> list[str]:
-        """What a filter or a policy reads that no snapshot fixes, such as now()."""
-        text = _LITERAL.sub("''", " ".join(_texts(plan)))
-        called = [quoted.replace('""', '"') or bare for quoted, bare in _CALL.findall(text)]
-        functions = [f"{record['name']}()" for record in self._first.records(_UNSTEADY, called)] if called else []
-        foreign = ["a foreign table" for node in nodes(plan) if node["Node Type"] == "Foreign Scan"]
-        return list(dict.fromkeys([*functions, *_CLOCK.findall(text), *foreign]))
-
 
 def _cause(error: InputError) -> str:
     return str(error).rpartition(". Check TARGET")[0].rpartition(":  ")[2] or str(error)
-
-
-def _texts(plan: Plan, kinds: Sequence[str] = ("",)) -> Iterator[str]:
-    """The expressions in a plan, or those under keys that end in one of `kinds`."""
-    for node in nodes(plan):
-        for key, value in node.items():
-            if key.endswith(tuple(kinds)):
-                yield from (text for text in (value if isinstance(value, list) else [value]) if isinstance(text, str))
 
 
 def _standpoint(transaction: Transaction) -> dict[str, str]:
@@ -165,6 +140,6 @@ def _standpoint(transaction: Transaction) -> dict[str, str]:
 
 def _meaning(transaction: Transaction, plan: Plan) -> tuple[list[str], list[str | None]]:
     """A plan's relations and conditions, and the values of the settings that it reads, which pg_settings may hide."""
-    names = _SETTING_READ.findall(" ".join(_texts(plan)))
+    names = _SETTING_READ.findall(" ".join(texts(plan)))
     values = [record["value"] for record in transaction.records(_VALUES, names)] if names else []
-    return sorted(_texts(plan, ("Filter", "Cond", "Schema", "Relation Name"))), values
+    return sorted(texts(plan, ("Filter", "Cond", "Schema", "Relation Name"))), values

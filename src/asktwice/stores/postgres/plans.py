@@ -1,6 +1,6 @@
 """Read a plan: which path does it take, and does a truth stay clear of the indexes it judges?"""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from asktwice.model.errors import Refusal
@@ -105,3 +105,11 @@ def refuse_indexed_truth(indexes: list[str]) -> None:
             f"The truth would come through {', '.join(indexes)}, so an index would be judging itself.",
             "Write the truth so that it can scan, for example with ORDER BY (distance) + 0.",
         )
+
+
+def texts(plan: Plan, kinds: Sequence[str] = ("",)) -> Iterator[str]:
+    """The expressions in a plan, or those under keys that end in one of `kinds`."""
+    for node in nodes(plan):
+        for key, value in node.items():
+            if key.endswith(tuple(kinds)):
+                yield from (text for text in (value if isinstance(value, list) else [value]) if isinstance(text, str))
