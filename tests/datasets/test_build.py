@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 import tracemalloc
 
 import numpy as np
@@ -53,3 +55,27 @@ def test_metadata_takes_no_more_memory_for_more_rows_and_a_sample_keeps_the_ladd
         tracemalloc.stop()
     assert peaks[2] < 1.3 * peaks[1]
     assert results[-1]["measured_selectivity"] == pytest.approx(0.05, rel=0.2)
+
+
+KILLED_BUILD = """
+import os, signal, sys
+from asktwice.datasets.build import Recipe, build
+from asktwice.model.metric import Metric
+from asktwice.model.progress import Progress
+
+class Fatal(Progress):
+    def advance(self, amount=1):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+build(sys.argv[1], Recipe("base.npy", "q.npy", Metric.L2), Fatal())
+"""
+
+
+def test_what_a_killed_build_left_is_named_and_removed_by_the_next_of_that_output_alone(folder):
+    np.save("base.npy", np.arange(400, dtype="f4").reshape(-1, 2))
+    subprocess.run([sys.executable, "-c", KILLED_BUILD, "other"])
+    (others,) = folder.glob(".asktwice-*")
+    subprocess.run([sys.executable, "-c", KILLED_BUILD, "set"])
+    (ours,) = set(folder.glob(".asktwice-*")) - {others}
+    again = build("set", "base.npy")
+    assert (again.code, ours.name in again.err, list(folder.glob(".asktwice-*"))) == (0, True, [others])

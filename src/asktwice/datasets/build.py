@@ -6,6 +6,7 @@ import secrets
 import shutil
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -67,12 +68,15 @@ class Built(Survey):
 def build(output: str, recipe: Recipe, progress: Progress, workers: Workers = HERE) -> list[Built]:
     """The folder appears whole or not at all."""
     target = Path(os.path.realpath(Path(output).expanduser()))
-    work = target.parent / f".asktwice-{secrets.token_hex(6)}"
+    prefix = f".asktwice-{sha256(os.fsencode(target.name)).hexdigest()[:8]}-"
+    work, unfinished = target.parent / f"{prefix}{secrets.token_hex(6)}", list(target.parent.glob(f"{prefix}*"))
     if ":" in str(target):
         raise InputError(f"{target} has a colon, which would start a selector. Name a folder without one.")
     try:
         if target.exists() and (not target.is_dir() or any(target.iterdir())):
             raise InputError(f"{output} already exists. Name a new or an empty folder.")
+        for folder in unfinished:
+            progress.warn(f"{folder} is an unfinished build of {output}. It goes once this one is done.")
         (work / _SHARED).mkdir(parents=True)
         measured = _Builder(work, target.name, recipe, progress, workers).run()
         work.replace(target)
@@ -80,6 +84,9 @@ def build(output: str, recipe: Recipe, progress: Progress, workers: Workers = HE
         raise InputError(f"Cannot write {output}: {error.strerror}. Choose another place, or fix that one.") from None
     finally:
         shutil.rmtree(work, ignore_errors=True)
+    # They were killed, or else can no longer succeed.
+    for folder in unfinished:
+        shutil.rmtree(folder, ignore_errors=True)
     return [
         Built(**vars(survey(one)), base_count=one.base_count, **measured[one.name])
         for one in open_profiles(f"{target}:profile=*")
