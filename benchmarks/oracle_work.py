@@ -44,3 +44,4 @@ for k in (10, 100):
 for label, apart in (("bytes", 10), ("float32 too", 10_000)):
     far = [side + random.choice(np.float32([-apart, apart]), (len(side), 1)) / 20 for side in (base, queries)]
     compare(f"two far clusters, which defeat {label}", partial(exact_search, *far, 10, "l2"))
+compare("zero queries under ip, which tie every row", partial(exact_search, base, 0 * queries, 10, "ip"))

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
-from asktwice.exact import dense, exact_search
+from asktwice.exact import Oracle, dense, exact_search
 from asktwice.exact.processor import byte_products
 from asktwice.exact.search import search_within
 from asktwice.model.metric import Metric
+from asktwice.model.vectors import Block
 
 METRICS = ["l2", "cosine", "ip"]
 
@@ -113,3 +114,25 @@ def test_a_head_start_saves_work_and_changes_nothing(metric, work):
     assert np.array_equal(started.ids, plain.ids)
     assert np.array_equal(started.distances, plain.distances)
     assert work["measured"] < 0.7 * without
+
+
+@pytest.mark.parametrize("k", [1, 7])
+def test_copies_of_one_vector_cost_no_more_than_k_of_them(k, work):
+    rng = np.random.default_rng(7)
+    base, queries = rng.normal(size=(20_000, 64)), rng.normal(size=(40, 64))
+    base[rng.random(20_000) < 0.3] = 0  # nearer than any other row
+    # These look alike by their length and by any sum, but the last is the nearest to query 0.
+    base[:100], queries[0] = 0, 0
+    base[:100, 0], base[99, 1], queries[0, 0], queries[0, 1] = 1e9, 1e-9, 1e9, 1e-9
+    assert np.array_equal(exact_search(base, queries, k).ids, brute_force(base, queries, k, "l2"))
+    assert work["measured"] < 40 * 200
+
+
+def test_copies_count_by_id_and_by_group_and_are_still_seen_when_returned():
+    rng = np.random.default_rng(8)
+    ids, groups = rng.permutation(3000), np.arange(3000) % 3
+    oracle = Oracle(np.zeros((3, 2)), 4, Metric.L2, groups=np.arange(3), returned=ids[-3:, None])
+    oracle.add(Block(ids, np.tile([3.0, 4.0], (3000, 1)), groups))
+    truth = oracle.finish()
+    assert truth.nearest.ids.tolist() == [sorted(ids[groups == group])[:4] for group in range(3)]
+    assert truth.returned.distances.tolist() == [[5.0]] * 3

@@ -17,7 +17,7 @@ from asktwice.exact.rounding import MAX_FLOAT32_TERMS, SAFE_LENGTH, Moved, bound
 from asktwice.exact.scratch import Scratch
 from asktwice.exact.tile import distances_from_sums
 from asktwice.model.metric import Metric
-from asktwice.model.vectors import Floats, Vectors
+from asktwice.model.vectors import Floats, Ids, Vectors
 
 Screened = NDArray[np.floating[Any]]
 
@@ -25,6 +25,8 @@ Screened = NDArray[np.floating[Any]]
 ROW_SAMPLE, QUERY_SAMPLE = 15, 127
 # Past this many pairs for each row, finding duplicate rows is cheap beside measuring the pairs.
 TWIN_SEARCH_PAIRS = 32
+# Up to this many copies beyond k are measured in less time than it takes to drop them.
+FEW_TWINS = 32
 _NO_SCORES = np.empty((0, 0), np.float32)
 
 
@@ -66,6 +68,21 @@ class DenseTile:
         else:
             sums = summed(which, rows)
         return distances_from_sums(self._metric, sums, queries.norms, self.norms, which, rows)
+
+    def surplus(self, ids: Ids, groups: Ids, k: int) -> Ids:
+        """The rows that are the same as k others of their group with lower ids, which no screen could rule out."""
+        norms = np.sort(self.norms)
+        if not (norms[k + FEW_TWINS :] == norms[: -k - FEW_TWINS]).any():
+            return np.empty(0, np.int64)
+        marks = np.empty(len(ids))
+        kernels.multiply_each(self._values, np.sin(np.arange(1.0, self._values.shape[1] + 1)), marks)
+        order = np.lexsort((ids, marks, groups))
+        new = np.append(True, (np.diff(marks[order]) != 0) | (np.diff(groups[order]) != 0))
+        firsts = np.flatnonzero(new)[np.cumsum(new) - 1]
+        same = np.zeros(len(ids), np.int64)
+        same[~new] = (self._values[order[~new]] == self._values[order[firsts[~new]]]).all(axis=1)
+        earlier = np.cumsum(same)
+        return np.asarray(order[(same > 0) & (earlier - earlier[firsts] >= k)])
 
     def sift(self, queries: Self, which: slice, rows: slice, edges: Floats, k: int, allowed: Allowed) -> sieve.Sifted:
         """Screen and select in one step, for as many of the queries as that pays."""

@@ -1,7 +1,7 @@
 """Fold blocks of rows into each query's exact top-k."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -171,6 +171,9 @@ class Oracle:
             )
             if self._returned.watching:
                 self._record_returned(rows)
+            if isinstance(tile, DenseTile) and not allowed.size and len(surplus := tile.surplus(ids, groups, self._k)):
+                tile = form(block.vectors[np.delete(places, surplus)], self._metric, scratch)
+                rows = replace(rows, tile=tile, ids=np.delete(ids, surplus), groups=np.delete(groups, surplus))
             for queries, found in self._candidates(rows):
                 for span in spans(len(found), PAIR_SPAN):
                     distances = self._measure(rows, queries[span], found[span])
