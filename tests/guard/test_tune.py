@@ -24,7 +24,10 @@ def test_the_cheapest_setting_is_found_with_one_scan_and_keeps_the_contract_once
     assert result["judged_recall"]["low"] >= 0.9
     by_value = {int(point["value"]): point for point in result["curve"]}
     assert by_value[min(by_value)]["recall"]["high"] < 0.9
-    assert max(value for value, point in by_value.items() if point["recall"]["low"] < 0.9) >= probes - 2
+    cheapest = min(value for value, point in by_value.items() if point["recall"]["low"] >= 0.9)
+    failing = max(value for value, point in by_value.items() if point["recall"]["low"] < 0.9)
+    assert cheapest <= max(failing + 1, 1.1 * failing)
+    assert probes > cheapest if "stepped-up" in codes(result) else probes == cheapest
     assert all(0 < point["p50_ms"] <= point["p95_ms"] for point in result["curve"])
     assert db.recall("--at-least", 0.85, sample=300).code == 1
     db.run(result["apply"])
@@ -40,6 +43,19 @@ def test_the_choice_is_confirmed_on_queries_that_it_was_not_tuned_on(db, tmp_pat
     assert chosen["recall"] != result["judged_recall"]
     text = asktwice("tune", db.target, "--at-least", 0.8, "--queries", tmp_path / "q.npy").out
     assert re.search(r"ALTER DATABASE \w+ SET ivfflat.probes = \d+;", text)
+
+
+def test_it_says_so_when_a_setting_held_only_on_the_queries_that_it_was_tuned_on(db):
+    db.load(noise(2000, 8), index=LISTS)
+    options = ("--knob", "ivfflat.probes=2,8", "--source", "rows", "--sample", 60, "--set", "enable_seqscan=off")
+    for seed in range(30):
+        easy = tune(db, *options, "--at-least", 0.2, "--seed", seed).result
+        assert "stepped-up" not in codes(easy)
+        if (tuned := easy["curve"][0]["recall"]["low"]) > (held_out := easy["judged_recall"]["low"]):
+            break
+    result = tune(db, *options, "--at-least", (tuned + held_out) / 2, "--seed", seed).result
+    assert result["chosen"] == {"ivfflat.probes": "8"}
+    assert "ivfflat.probes = 2 did not" in finding(result, "stepped-up")
 
 
 def test_it_says_when_no_setting_is_enough_and_when_it_cannot_tell(db):

@@ -147,6 +147,10 @@ class _Tuning:
         points = [point for curve in curves for point in curve]
         if all(point.recall.value == 1 for point in points):
             (result,) = reconcile([result])
+        if candidates and (passed_over := tried[: tried.index(settings)]):
+            values_text = ", ".join(unconfirmed[self._name] for unconfirmed in passed_over)
+            message = f"{self._name} = {values_text} did not keep the contract on the half of the queries held out."
+            result = replace(result, findings=(*result.findings, Finding("stepped-up", message)))
         return self._verdict(result, settings, points)
 
     def _verdict(self, result: Result, settings: Mapping[str, str], curve: list[Point]) -> Result:
