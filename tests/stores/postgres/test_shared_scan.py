@@ -105,10 +105,14 @@ def test_they_all_see_one_snapshot(items):
 
 def test_approve_check_and_tune_share_it_too(items, tmp_path):
     """The baselines have seeds of their own, so each index asks about other groups."""
+    # Where the planner takes the indexes, they must find enough under the filter to be approved on 20 queries.
+    for setting in ("hnsw.ef_search = 1000", "ivfflat.probes = 4"):
+        items.run(f"ALTER DATABASE {items.name} SET {setting}")
     common = (items.target, "--json", "--per", "tenant", "--source", "rows", "--no-diagnose", "--sample", 20)
     state = ("--state", tmp_path / "state.db")
     for seed, name in enumerate(("a_graph", "b_lists")):
-        assert asktwice("approve", *common, *state, "--index", name, "--seed", seed).result["approved"]
+        result = asktwice("approve", *common, *state, "--index", name, "--seed", seed).result
+        assert result["approved"], result["findings"]
     both = ("--index", "a_graph", "--index", "b_lists")
     for command in (("approve", *state), ("check", *state, "--seed", 5), ("tune", "--at-least", 0.1, "--seed", 5)):
         with items.logged() as statements:
