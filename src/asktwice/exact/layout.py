@@ -1,6 +1,5 @@
 """Which form vectors take, and how they are cut into tiles of bounded size."""
 
-import sys
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,7 +10,7 @@ from asktwice.exact.scratch import Scratch
 from asktwice.exact.tile import Tile
 from asktwice.model.errors import InputError
 from asktwice.model.metric import Metric
-from asktwice.model.vectors import Floats, Ids, Vectors
+from asktwice.model.vectors import Floats, Ids, Vectors, is_sparse
 
 TILE_ROWS = 8192
 TILE_VALUES = 2**21
@@ -19,14 +18,9 @@ TILE_VALUES = 2**21
 SPARSE_ENTRY_VALUES = 16
 
 
-def issparse(vectors: object) -> bool:
-    """scipy is slow to import, and until someone has imported it nothing is sparse."""
-    return hasattr(vectors, "tocsr") and "scipy.sparse" in sys.modules
-
-
 def as_matrix(vectors: Vectors) -> Vectors:
     """A plain ndarray or a CSR array, sharing memory with the input where it can."""
-    if not issparse(vectors):
+    if not is_sparse(vectors):
         return np.asarray(vectors)
     from scipy.sparse import csr_array
 
@@ -34,7 +28,7 @@ def as_matrix(vectors: Vectors) -> Vectors:
 
 
 def tile_form(metric: Metric, *sides: Vectors) -> type[Tile]:
-    if any(issparse(side) for side in sides):
+    if any(is_sparse(side) for side in sides):
         from asktwice.exact.sparse import SparseTile
 
         return SparseTile
@@ -42,7 +36,7 @@ def tile_form(metric: Metric, *sides: Vectors) -> type[Tile]:
 
 
 def check_dimensions(queries: Vectors, rows: Vectors, metric: Metric, what: str) -> None:
-    packed = [metric.on_bits and not issparse(side) and side.dtype == np.uint8 for side in (queries, rows)]
+    packed = [metric.on_bits and not is_sparse(side) and side.dtype == np.uint8 for side in (queries, rows)]
     wanted, found = (side.shape[1] * (8 if p else 1) for side, p in zip((queries, rows), packed, strict=True))
     # Packing rounds a dimension up to whole bytes.
     unit = 8 if any(packed) else 1
@@ -57,7 +51,7 @@ def cut(vectors: Vectors, rows: Ids, multiple: int = 1) -> list[Ids]:
     """Split some rows into tiles of about equal work, aiming at a multiple of `multiple` tiles."""
     if not len(rows):
         return []
-    if issparse(vectors):
+    if is_sparse(vectors):
         values = SPARSE_ENTRY_VALUES * (vectors.indptr[rows + 1] - vectors.indptr[rows]).astype(np.int64)
     else:
         values = np.full(len(rows), vectors.shape[1])

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from asktwice.exact.layout import TILE_VALUES, as_matrix, check_dimensions, cut, issparse, row_norms, spans
+from asktwice.exact.layout import TILE_VALUES, as_matrix, check_dimensions, cut, row_norms, spans
 from asktwice.exact.masks import Mask
 from asktwice.exact.oracle import Oracle, overflow
 from asktwice.model.errors import InputError
 from asktwice.model.metric import Metric
-from asktwice.model.vectors import NO_ROW, Block, Floats, Ids, Vectors
+from asktwice.model.vectors import NO_ROW, Block, Floats, Ids, Vectors, is_sparse
 
 # Rows given one by one are gathered into blocks of this many.
 GATHERED_ROWS = 1024
@@ -82,7 +82,7 @@ def search_within(
 def _one_or_many(queries: Any) -> Any:
     if not _is_row(queries):
         return queries
-    return queries.reshape((1, -1)) if issparse(queries) else [queries]
+    return queries.reshape((1, -1)) if is_sparse(queries) else [queries]
 
 
 def _is_row(item: Any) -> bool:
@@ -92,7 +92,7 @@ def _is_row(item: Any) -> bool:
 
 
 def _blocks(base: Any) -> Iterator[Any]:
-    whole = issparse(base) or hasattr(base, "__array__") or isinstance(base, str | bytes)
+    whole = is_sparse(base) or hasattr(base, "__array__") or isinstance(base, str | bytes)
     if whole or not isinstance(base, Iterable):
         yield base
     else:
@@ -107,7 +107,7 @@ def _blocks(base: Any) -> Iterator[Any]:
 def _matrix(given: Any, metric: Metric, name: str, first: int) -> Vectors:
     """A matrix of numbers, whose rows an error calls `name` and numbers from `first`."""
     try:
-        sparse_rows = isinstance(given, list | tuple) and given and all(map(issparse, given))
+        sparse_rows = isinstance(given, list | tuple) and given and all(map(is_sparse, given))
         vectors = as_matrix(_stacked(given) if sparse_rows else given)
     except (ValueError, TypeError):
         raise _ragged(given, name, first) from None
@@ -123,7 +123,7 @@ def _matrix(given: Any, metric: Metric, name: str, first: int) -> Vectors:
             f"{name} {first} is not a vector: it comes in an array of shape {vectors.shape}. "
             "Give a matrix with one vector a row."
         )
-    unpacked_bits = metric.on_bits and vectors.dtype != np.bool_ and (issparse(vectors) or vectors.dtype != np.uint8)
+    unpacked_bits = metric.on_bits and vectors.dtype != np.bool_ and (is_sparse(vectors) or vectors.dtype != np.uint8)
     if unpacked_bits and (fault := _first_fault(vectors, lambda values: (values == 0) | (values == 1))):
         raise InputError(
             f"{name} {first + fault[0]} holds {fault[1]}, but {metric} compares bits. "
@@ -146,17 +146,17 @@ def _stacked(rows: Sequence[Vectors]) -> Vectors:
 
 def _first_fault(vectors: Vectors, is_valid: Any) -> tuple[int, Any] | None:
     """The row and the value of the first entry that is not valid."""
-    values = vectors.data[:, None] if issparse(vectors) else vectors
+    values = vectors.data[:, None] if is_sparse(vectors) else vectors
     for span in spans(len(values), max(1, TILE_VALUES // max(1, values.shape[1]))):
         if not (valid := is_valid(values[span])).all():
             line, column = np.argwhere(~valid)[0] + (span.start, 0)
-            row = np.searchsorted(vectors.indptr, line, "right") - 1 if issparse(vectors) else line
+            row = np.searchsorted(vectors.indptr, line, "right") - 1 if is_sparse(vectors) else line
             return int(row), values[line, column]
     return None
 
 
 def _ragged(given: Any, name: str, first: int) -> InputError:
-    if isinstance(given, Sequence) and not any(issparse(row) for row in given):
+    if isinstance(given, Sequence) and not any(is_sparse(row) for row in given):
         lengths = [len(row) if hasattr(row, "__len__") else 0 for row in given]
         for place, length in enumerate(lengths):
             if length != lengths[0]:

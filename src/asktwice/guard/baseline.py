@@ -13,10 +13,10 @@ from asktwice.measure.request import Request, Source
 from asktwice.model.errors import InputError
 from asktwice.model.metric import Metric
 from asktwice.model.secrets import names_a_secret, redact
-from asktwice.model.vectors import Floats
+from asktwice.model.vectors import Floats, is_sparse
 from asktwice.scoring.hits import Hits
 from asktwice.stores.fingerprints import fingerprint
-from asktwice.stores.given import as_text, is_sparse
+from asktwice.stores.given import as_text
 from asktwice.stores.protocol import Index, Query, Scope, Value
 
 

@@ -11,8 +11,7 @@ import numpy as np
 
 from asktwice.model.metric import Metric
 from asktwice.model.progress import Progress
-from asktwice.model.vectors import NO_ROW, Block, Floats, Ids, Ranked, Truth, Vectors
-from asktwice.stores.given import is_sparse
+from asktwice.model.vectors import NO_ROW, Block, Floats, Ids, Ranked, Truth, Vectors, is_sparse
 from asktwice.stores.protocol import Census, Query, Session, Value
 
 SCANNING = "Scanning for the true neighbours"

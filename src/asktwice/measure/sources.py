@@ -10,9 +10,10 @@ import numpy as np
 from asktwice.measure.request import MOST_GIVEN, Request, Source
 from asktwice.model.errors import InputError, Refusal
 from asktwice.model.metric import Metric
+from asktwice.model.vectors import is_sparse
 from asktwice.model.verdict import Finding
 from asktwice.stores.fingerprints import fingerprint
-from asktwice.stores.given import as_text, is_sparse
+from asktwice.stores.given import as_text
 from asktwice.stores.protocol import Query, Row, Session, Value
 
 # Give up looking for rows with a direction after drawing this many times the number wanted.

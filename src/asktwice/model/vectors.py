@@ -16,6 +16,11 @@ Vectors: TypeAlias = Any
 NO_ROW = -1
 
 
+def is_sparse(vectors: Vectors) -> bool:
+    """Without importing scipy, which is slow."""
+    return hasattr(vectors, "tocsr")
+
+
 @dataclass(frozen=True)
 class Block:
     """Some rows of a scan. Ids are distinct across the scan, not negative, and in any order."""

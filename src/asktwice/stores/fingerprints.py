@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from asktwice.model.vectors import Block
-from asktwice.stores.given import is_sparse
+from asktwice.model.vectors import Block, is_sparse
 from asktwice.stores.protocol import Value
 
 

@@ -6,12 +6,8 @@ from typing import Any
 import numpy as np
 
 from asktwice.model.errors import InputError
-from asktwice.model.vectors import Vectors
+from asktwice.model.vectors import Vectors, is_sparse
 from asktwice.stores.protocol import Query, Value
-
-
-def is_sparse(vectors: Vectors) -> bool:
-    return hasattr(vectors, "tocsr")
 
 
 def conform(vectors: Vectors, example: Value) -> list[Value]:

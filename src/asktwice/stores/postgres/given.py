@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from asktwice.model.errors import InputError
-from asktwice.stores.given import as_queries, as_text, conform, is_sparse
+from asktwice.model.vectors import is_sparse
+from asktwice.stores.given import as_queries, as_text, conform
 from asktwice.stores.postgres.codecs import Dense
 from asktwice.stores.postgres.failures import blame
 from asktwice.stores.postgres.sqltext import self_contained
