@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from asktwice.api import recall as recall
     from asktwice.api import retire as retire
     from asktwice.api import tune as tune
+    from asktwice.api.advice import advise as advise
     from asktwice.api.reports import Report as Report
     from asktwice.differ import compare as compare
     from asktwice.exact import Neighbours as Neighbours
@@ -26,6 +27,7 @@ _HOMES = {
     "Neighbours": "asktwice.exact",
     "QueryLog": "asktwice.recorder",
     "Report": "asktwice.api.reports",
+    "advise": "asktwice.api.advice",
     "compare": "asktwice.differ",
     "exact_search": "asktwice.exact",
     **dict.fromkeys(("approve", "check", "history", "indexes", "recall", "retire", "tune"), "asktwice.api"),

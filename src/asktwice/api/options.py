@@ -107,13 +107,13 @@ def _is_a_knob(value: Any) -> bool:
 
 # The arguments, what each takes, and how to tell.
 _RULES: list[tuple[str, str, Callable[[Any], bool]]] = [
-    ("k sample", "a whole number, 1 or more", _whole(1, 2**63)),
+    ("k sample rows", "a whole number, 1 or more", _whole(1, 2**63)),
     ("jobs", "a whole number from 1 to 64", _whole(1, 64)),
     ("seed", "a whole number, 0 or more", _whole(0, 2**63 - 1)),
     ("at_least warning critical", "a number from 0 to 1, such as 0.95", _number(lambda share: 0 <= share <= 1)),
     ("timeout rate", "a number above 0", _number(lambda number: 0 < number < 1e9)),
     ("embed_model text_column", "text", _is(str)),
-    ("queries_sql query_column where ids settings_of metric operator note", "text", _is(str)),
+    ("queries_sql query_column where ids settings_of metric operator note scratch", "text", _is(str)),
     ("index key per", "a name or a list of names", _are_texts),
     (
         "set header embed_header",
@@ -128,6 +128,8 @@ _RULES: list[tuple[str, str, Callable[[Any], bool]]] = [
     ("search embed", "a function, module:function or a URL", lambda v: callable(v) or (isinstance(v, str) and bool(v))),
     ("max_scan", "a size such as '20GiB', or bytes", _is(str | Integral)),
     ("dry_run no_diagnose accept_lower", "True or False", _is(bool)),
+    ("minimise", "'latency' or 'size'", lambda value: str(value) in ("latency", "size")),
+    ("budget", "a time such as '30m', or seconds", _is(str | Real)),
     ("source", "'rows' or 'displaced'", lambda value: str(value) in ("rows", "displaced")),
     ("truth", "'oracle' or 'server'", lambda value: str(value) in ("oracle", "server")),
 ]

@@ -29,6 +29,7 @@ _COMMANDS = {
     "history": "guard",
     "retire": "guard",
     "tune": "tune",
+    "advise": "advise",
     "probe": "probe",
     "bench": "bench",
     "truth": "truth",

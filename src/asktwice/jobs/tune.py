@@ -4,11 +4,10 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from asktwice.jobs.defaults import lowering_none, raising
 from asktwice.jobs.recall import Measuring, each_index
 from asktwice.measure.experiment import spelt
+from asktwice.measure.ladder import MOST_ABANDONED, Point, companions, narrow_down
 from asktwice.measure.phases import Job
 from asktwice.measure.questions import Sample, gather
 from asktwice.measure.request import DEFAULT_SAMPLE, Request
@@ -18,7 +17,6 @@ from asktwice.measure.trial import Trial
 from asktwice.model.errors import InputError, Refusal
 from asktwice.model.progress import Progress
 from asktwice.model.verdict import Finding, Verdict
-from asktwice.scoring.interval import Interval
 from asktwice.scoring.result import optional
 from asktwice.scoring.score import summarise
 from asktwice.stores.experiments import Knob
@@ -26,18 +24,6 @@ from asktwice.stores.protocol import Answer, Path, Question, Setting
 from asktwice.stores.store import Store
 
 _FIRST_QUESTIONS = 50
-_MOST_ABANDONED = 0.1
-_CLOSE_ENOUGH = 1.1  # stop bisecting when a failing and a passing value are within this ratio
-
-
-@dataclass(frozen=True)
-class Point:
-    value: str
-    settings: Mapping[str, str]  # the knob, and any companion
-    recall: Interval
-    p50_ms: float
-    p95_ms: float
-    exact_share: float  # of queries that the planner answered without the index
 
 
 @dataclass(frozen=True)
@@ -147,18 +133,15 @@ class _Tuning(Job):
     def _start(self, knob: Knob, queries: Sequence[Question]) -> int:
         return knob.ladder(max(question.depth for question in queries) if knob.bounds_results else 1)[0]
 
-    def _point(self, value: object, companions: Mapping[str, str]) -> Point:
-        settings = {**companions, self._name: str(value)}
+    def _point(self, value: str, beside: Mapping[str, str]) -> Point:
+        settings = {**beside, self._name: value}
         graded = self.trial.grade(self._tuning, settings, timed=True)
-        times = [answer.seconds for answer in graded.answers if answer.seconds is not None]
-        p50, p95 = (1000 * np.quantile(times, [0.5, 0.95])).tolist()
-        exact = sum(answer.path is Path.EXACT for answer in graded.answers) / len(graded.answers)
-        self._least_exact = min(self._least_exact, exact)
-        return Point(str(value), settings, summarise(graded.hits).judged_recall, p50, p95, exact)
+        point = Point.of(value, settings, summarise(graded.hits).judged_recall, graded.answers)
+        self._least_exact = min(self._least_exact, point.exact_share)
+        return point
 
     def _abandons_the_index(self, point: Point) -> bool:
-        """Such recall rests on a cost estimate, and goes when the table grows."""
-        return point.exact_share > self._least_exact + _MOST_ABANDONED
+        return point.exact_share > self._least_exact + MOST_ABANDONED
 
     def _holds(self, point: Point) -> bool:
         return point.recall.low >= self._bar and not self._abandons_the_index(point)
@@ -170,12 +153,12 @@ class _Tuning(Job):
         values = self._knob.ladder(self._start(self._knob, self._tuning)) if self._knob else self._dial.values
         return [str(value) for value in values if str(value) not in self._rejected]
 
-    def _curve(self, companions: Mapping[str, str]) -> list[Point]:
+    def _curve(self, beside: Mapping[str, str]) -> list[Point]:
         """Up the ladder to the first value that holds, then by bisection back towards the last that fails."""
         points: list[Point] = []
         for at, value in enumerate(values := self._values()):
             try:
-                points.append(self._point(value, companions))
+                points.append(self._point(value, beside))
             except Refusal as refusal:
                 if not (points and self._rejects(refusal)):
                     raise
@@ -183,24 +166,14 @@ class _Tuning(Job):
                 break
             if self._is_high_enough(points[-1]) or points[-1].recall.value == 1:
                 break
-        if self._knob is None or len(points) < 2 or not self._is_high_enough(points[-1]):
-            return points
-        failing, holding = int(points[-2].value), int(points[-1].value)
-        while holding > max(failing + 1, failing * _CLOSE_ENOUGH):
-            middle = max(round(math.sqrt(failing * holding)), failing + 1)
-            points.append(self._point(middle, companions))
-            failing, holding = (failing, middle) if self._is_high_enough(points[-1]) else (middle, holding)
-        return sorted(points, key=lambda point: int(point.value))
+        if self._knob:
+            narrow_down(points, lambda value: self._point(value, beside), self._is_high_enough)
+        return points
 
     def _curves(self) -> list[list[Point]]:
-        """Alone, and beside each other lever; then, until one holds, beside them all at ever further steps."""
-        levers = self._knob.others if self._knob else []
-        tried: list[Mapping[str, str]] = [{}, *(lever.steps[0] for lever in levers)]
-        curves = list(map(self._curve, tried))
-        for at in range(max((len(lever.steps) for lever in levers), default=0)):
-            beside = {name: value for lever in levers for name, value in lever.steps[: at + 1][-1].items()}
-            if beside not in tried and not any(self._holds(point) for curve in curves for point in curve):
-                curves.append(self._curve(beside))
+        curves: list[list[Point]] = []
+        for beside in companions(self._knob, lambda: any(self._holds(point) for curve in curves for point in curve)):
+            curves.append(self._curve(beside))
         return curves
 
     def conclude(self) -> list[TuneResult]:

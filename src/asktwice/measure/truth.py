@@ -44,6 +44,10 @@ class Truths:
             self._census = self.corpus.reference.census(groups_of(self.questions))
         return self._census
 
+    def take_over(self, earlier: "Truths") -> None:
+        """What was found in another snapshot of rows that cannot have changed."""
+        self._found, self._census = earlier._found, earlier._census
+
     def nearest(self, questions: Sequence[Question]) -> list[Ranked]:
         """A store's own reference is paid for each question, so it is asked only about these."""
         if waiting := [question for question in questions if question not in self._found]:

@@ -150,3 +150,25 @@ def frontier(results: Sequence[Any]) -> Chart:
         ],
         key="Up and to the right is better. Whiskers: the 95% interval.",
     )
+
+
+def trade_offs(candidates: Sequence[tuple[str, Any]]) -> Chart:
+    """Each with its number in the table."""
+    x, x_ticks = _log_axis([one.p50_ms for _, one in candidates], ".2f")
+    largest = max(one.index_bytes or 1 for _, one in candidates)
+    y = _scale(0, largest, BOTTOM, TOP)
+    marks, best = [], []
+    for _, one in candidates:
+        kind = "chosen" if one.chosen else "" if one.status == "holds" else "alarm"
+        marks.append(Mark(x(one.p50_ms), y(one.index_bytes or 0), f"{one.name}: {figure(one.recall.value)}", kind))
+        best += [(marks[-1].x, marks[-1].y)] * one.best_trade_off
+    return Chart(
+        "Index size in MiB against latency, each tuned to the contract",
+        "median ms a search (log scale)",
+        x_ticks,
+        [(y(largest * n / 4), f"{largest * n / 4 / 2**20:,.{2 if largest < 20 << 20 else 0}f}") for n in range(5)],
+        marks=marks,
+        lines=[sorted(best)],
+        labels=[(mark.x, mark.y - 8, number) for mark, (number, _) in zip(marks, candidates, strict=True)],
+        key="Down and to the left is better. Ring: chosen. Line: the best trade-offs. Diamond: does not hold.",
+    )

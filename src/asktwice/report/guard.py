@@ -7,7 +7,8 @@ from typing import Any
 from asktwice.jobs.guard.approve import ApproveResult
 from asktwice.jobs.guard.comparing import CheckResult
 from asktwice.jobs.guard.state import Event
-from asktwice.jobs.tune import Point, TuneResult
+from asktwice.jobs.tune import TuneResult
+from asktwice.measure.ladder import Point
 from asktwice.model.verdict import Verdict
 from asktwice.report.recall import print_details, print_estimates, print_figures, print_notes, title
 from asktwice.report.run import Run

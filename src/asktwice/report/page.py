@@ -5,7 +5,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from asktwice.jobs.guard.state import Event
-from asktwice.report import charts
+from asktwice.report import advise, charts
 from asktwice.report.bench import assignments, seconds
 from asktwice.report.guard import number
 from asktwice.report.recall import title
@@ -30,7 +30,7 @@ def to_html(run: Run[Any]) -> str:
     series: dict[tuple[str, str, str, int], list[Event]] = {}
     for event in run.history:
         series.setdefault((event.index, event.variant, event.query_source, event.k), []).append(event)
-    return _render("bench.html" if run.command == "bench" else "run.html", run=run, series=series)
+    return _render(f"{run.command if run.command in ('bench', 'advise') else 'run'}.html", run=run, series=series)
 
 
 def to_fragment(run: Run[Any] | None, text: str) -> str:
@@ -40,5 +40,5 @@ def to_fragment(run: Run[Any] | None, text: str) -> str:
 
 def _render(template: str, **values: object) -> str:
     environment = templates()
-    environment.globals.update({helper.__name__: helper for helper in _HELPERS}, charts=charts)
+    environment.globals.update({helper.__name__: helper for helper in _HELPERS}, advise=advise, charts=charts)
     return environment.get_template(template).render(values)

@@ -30,6 +30,13 @@ class Hits:
     def take(self, which: NDArray[np.bool_] | Ids | slice) -> Self:
         return type(self)(self.k, *(getattr(self, field.name)[which] for field in fields(self)[1:]))
 
+    @classmethod
+    def joined(cls, parts: Sequence["Hits"]) -> Self:
+        k = max(part.k for part in parts)
+        counts = (np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)[1:-1])
+        missed = np.concatenate([np.pad(part.missed, ((0, 0), (0, k - part.k))) for part in parts])
+        return cls(k, *counts, missed)  # type: ignore[call-arg]
+
     @property
     def judged(self) -> Floats:
         """Attainable recall of the queries that have a neighbour."""

@@ -32,6 +32,7 @@ class Engine:
     bench: str | None = None
     key_variable: str = ""  # where its key is kept, if not in NAME_API_KEY
     login: str = ""  # its variables, as a message names them, if there are more than that one
+    advise: str | None = None  # a Workshop
 
 
 class Target(NamedTuple):

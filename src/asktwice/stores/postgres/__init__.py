@@ -8,4 +8,5 @@ ENGINE = Engine(
     scratch=f"{__name__}.scratch.database:PostgresScratch",
     probe=f"{__name__}.scratch.probing:PostgresProbe",
     bench=f"{__name__}.scratch.bench:PostgresBench",
+    advise=f"{__name__}.advice.workshop:PostgresWorkshop",
 )

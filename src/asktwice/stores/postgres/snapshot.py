@@ -69,7 +69,7 @@ class PostgresSnapshot(Snapshot):
 
     def _find(self, index: Index, orderings: Sequence[Ordering]) -> Ordering:
         wanted = (index.index, index.position, index.operator)
-        among = list_vector_columns(self._transaction) if self._scope.search or self._scope.shape else []
+        among = list_vector_columns(self._transaction) if self._scope.search or not index.access_method else []
         ordering = next((o for o in (*among, *orderings) if (o.name, o.position, o.operator) == wanted), None)
         if ordering is None:
             raise index_gone(index.index)
@@ -85,6 +85,10 @@ class PostgresSnapshot(Snapshot):
         if self._scope.shape:  # whatever an index covers, the statement says which rows
             return replace(catalog, definition=replace(catalog.definition, predicate=index.predicate))
         return catalog
+
+    def take_ids_of(self, earlier: "PostgresSnapshot") -> None:
+        """Before any corpus is made, and only where the rows cannot have moved."""
+        self._common.ids = earlier._common.ids
 
     def corpus(self, index: Index) -> PostgresCorpus:
         split = self._outline.reading.split if self._outline else None

@@ -34,14 +34,14 @@ class PostgresStore(Store):
     splits_work = True
 
     def __init__(self, target: str) -> None:
-        self._keywords = parse_target(target)
+        self.keywords = parse_target(target)
 
     @property
     def name(self) -> str:
-        return name_of(self._keywords)
+        return name_of(self.keywords)
 
     def find(self, earlier: Index, scope: Scope) -> Index | None:
-        with snapshot(self._keywords) as transaction:
+        with snapshot(self.keywords) as transaction:
             orderings = list_vector_columns(transaction) if scope.search else list_orderings(transaction)
             named = [o for o in orderings if o.name == earlier.index]
             named = [o for o in named if o.position == earlier.position] or named
@@ -49,11 +49,11 @@ class PostgresStore(Store):
             return describe(transaction, named[0]) if named else None
 
     def indexes(self) -> list[Index]:
-        with snapshot(self._keywords) as transaction:
+        with snapshot(self.keywords) as transaction:
             return [describe(transaction, index) for index in _top_level(list_orderings(transaction))]
 
     def choose(self, names: Sequence[str], scope: Scope) -> list[Index]:
-        with snapshot(self._keywords) as transaction:
+        with snapshot(self.keywords) as transaction:
             orderings = list_orderings(transaction)
             chosen = [index for name in names for index in _named(name, orderings)] or _top_level(orderings)
             if scope.statement is not None and not names:
@@ -69,13 +69,13 @@ class PostgresStore(Store):
             return [describe(transaction, index) for index in usual.values()]
 
     def choose_rows(self, names: Sequence[str], scope: Scope) -> Index:
-        with snapshot(self._keywords) as transaction:
+        with snapshot(self.keywords) as transaction:
             return only_one([describe(transaction, column) for column in choose_columns(transaction, names, scope)])
 
     def logged(self, paths: Sequence[str], size: int, seed: int, after: str, progress: Progress) -> Logged:
         from asktwice.stores.postgres.traffic.logs.reading import read_logs
 
-        with snapshot(self._keywords) as transaction:
+        with snapshot(self.keywords) as transaction:
             database, is_search = transaction.value("SELECT current_database()::text"), search_test(transaction)
             server = {record["name"]: record["setting"] for record in transaction.records(_LOGGING)}
         return read_logs(
@@ -90,20 +90,20 @@ class PostgresStore(Store):
         )
 
     def shapes(self, searches: Sequence[Sent], scope: Scope) -> tuple[list[Shape], list[tuple[Finding, int]]]:
-        with snapshot(self._keywords) as transaction:
+        with snapshot(self.keywords) as transaction:
             return sort_into_shapes(
                 transaction, Replay(transaction, SessionSettings(transaction, scope), scope), searches
             )
 
     def seen(self) -> tuple[list[Seen], list[Finding]]:
-        with snapshot(self._keywords) as transaction:
+        with snapshot(self.keywords) as transaction:
             return seen_searches(transaction)
 
     @contextmanager
     def snapshot(self, indexes: Sequence[Index], scope: Scope, jobs: int) -> Iterator[PostgresSnapshot]:
         with (
-            snapshot(self._keywords) as transaction,
-            closing(ExtraConnections(transaction, self._keywords, jobs)) as extras,
+            snapshot(self.keywords) as transaction,
+            closing(ExtraConnections(transaction, self.keywords, jobs)) as extras,
         ):
             yield PostgresSnapshot(transaction, extras, indexes, scope)
 

@@ -67,7 +67,7 @@ class AsWritten(RunAsTruth):
     ) -> None:
         super().__init__(table, identity)
         self._reader, self._call = reader, call
-        self._answers: dict[Call, tuple[Measured, int]] = {}
+        self.answers: dict[Call, tuple[Measured, int]] = {}
         self.findings = (
             Finding(
                 "truth-as-written",
@@ -79,7 +79,7 @@ class AsWritten(RunAsTruth):
 
     @property
     def doubts(self) -> Sequence[Finding]:
-        texts = (self._reader.definitions.all_text(one.sql) for one in {call.template for call in self._answers})
+        texts = (self._reader.definitions.all_text(one.sql) for one in {call.template for call in self.answers})
         if self._table.metric and not self._table.metric.on_bits and any(map(_REDUCES.search, texts)):
             message = "The statement picks rows by quantised or shortened vectors, so its truth loses what they lose."
             remedy = "Give a `statement=` with a `truth_statement=` that orders by the full vectors."
@@ -96,7 +96,7 @@ class AsWritten(RunAsTruth):
 
     def answer(self, call: Call) -> tuple[Measured, int]:
         """Its true rows, and how many it asks for."""
-        if call not in self._answers:
+        if call not in self.answers:
             result, is_ranked = self._run(call)
             (rows,) = self._identity.rows_of([result], "statement")
             ranks, limit = list(range(len(rows))), len(rows)
@@ -108,8 +108,8 @@ class AsWritten(RunAsTruth):
                 raise Refusal("statement-not-understood", message, "Give it a LIMIT.")
             worst_first = sorted(zip(ranks, rows, strict=True), reverse=True)
             measured = {row: (float(rank), 0.0) for rank, row in worst_first}
-            self._answers[call] = dict(sorted(measured.items(), key=lambda item: item[1])), max(limit, 1)
-        return self._answers[call]
+            self.answers[call] = dict(sorted(measured.items(), key=lambda item: item[1])), max(limit, 1)
+        return self.answers[call]
 
     def _run(self, call: Call) -> tuple[PGresult, bool]:
         transaction, reading = self._table.transaction, self._reader.read(call)

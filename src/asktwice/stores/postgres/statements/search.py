@@ -118,6 +118,8 @@ class StatementSearch(PostgresSubject):
         return Path.EXACT, "no vector index"
 
     def path_through(self, used: Sequence[Ordering]) -> tuple[Path, str]:
+        if not self.table.catalog.index.oid:  # a bare column is searched by whichever index it has
+            return Path.INDEX, ", ".join(index.name for index in used)
         if {index.oid for index in used} & {part.oid for part in self.catalog.index_parts}:
             return Path.INDEX, self.catalog.index.name
         return Path.OTHER_INDEX, ", ".join(index.name for index in used)

@@ -83,7 +83,8 @@ class Tunable(Subject):
 
     def statements_that_set(self, name: str, literal: str) -> list[str]:
         """At the level that wins for whoever was measured."""
-        source = next((setting.source for setting in Tunable.in_force(self) if setting.name == name), "")
+        in_force = self.options.laid_over(self.settings.in_force(name.partition(".")[0]))
+        source = next((setting.source for setting in in_force if setting.name == name), "")
         if source == THE_INDEX:
             return [f"ALTER INDEX {part} SET ({name.partition('.')[2]} = {literal});" for part in self._parts()]
         if source == GIVEN:

@@ -27,6 +27,7 @@ class ReplayedSearch(StatementSearch):
         self._corpus, self._roots = corpus, dict[Ordering, Ordering]()
         self._settings = Counter(setting for one in corpus.searches for setting in one.settings)
         self.is_filtered = any(not one.reading.split or one.reading.split.eligible for one in corpus.searches)
+        self.reading = next((one.reading for one in corpus.searches), self.reading)
         self._modes: dict[int, str] = {}  # by the id of a search, whose equals may have been planned otherwise
         alike = defaultdict(list)
         for sent, one in zip(corpus.sent, corpus.searches, strict=True):
