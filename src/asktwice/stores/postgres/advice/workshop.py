@@ -120,6 +120,7 @@ class PostgresWorkshop(Workshop):
         names = self._built.get("the vector index", ())
         if index := next((one for one in subject.catalog.orderings if one.name in names), None):
             subject.catalog = read_catalog(subject.transaction, index, subject.catalog.orderings)
+        subject.any_index_is = candidate.name
         subject.is_filtered = self._is_filtered and self._today.server.has(0, 8)  # which has iterative scans
 
     def _is_rewritten(self, candidate: Candidate, at: int) -> bool:

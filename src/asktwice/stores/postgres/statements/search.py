@@ -29,6 +29,8 @@ _LIMIT = re.compile(r"\bLIMIT [(E']*(\d+)")
 
 
 class StatementSearch(PostgresSubject):
+    any_index_is = ""  # one name for whichever vector indexes answer, where several stand together
+
     def __init__(self, table: Table, reader: Reader, call: Callable[[Question], Call], identity: Identity) -> None:
         super().__init__(table)
         self.reader, self.call, self.identity = reader, call, identity
@@ -93,7 +95,7 @@ class StatementSearch(PostgresSubject):
     def _path(self, call: Call, sql: str | None, outcome: Outcome, used: Sequence[Ordering]) -> tuple[Path, str]:
         if used:
             self.used.update(() if self.experimenting else used)
-            return self.path_through(used)
+            return (Path.INDEX, self.any_index_is) if self.any_index_is else self.path_through(used)
         if outcome.result is None:
             return Path.UNKNOWN, "failed"
         if self.why_scanned is None and not self.used:
@@ -118,8 +120,6 @@ class StatementSearch(PostgresSubject):
         return Path.EXACT, "no vector index"
 
     def path_through(self, used: Sequence[Ordering]) -> tuple[Path, str]:
-        if not self.table.catalog.index.oid:  # a bare column is searched by whichever index it has
-            return Path.INDEX, ", ".join(index.name for index in used)
         if {index.oid for index in used} & {part.oid for part in self.catalog.index_parts}:
             return Path.INDEX, self.catalog.index.name
         return Path.OTHER_INDEX, ", ".join(index.name for index in used)
