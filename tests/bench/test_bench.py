@@ -46,6 +46,8 @@ def test_every_store_loads_searches_and_drops(spec, tmp_path, target, options):
     outcome = bench(spec, target, *options, "--concurrency", 2)
     assert (outcome.code, outcome.result["embedded"], outcome.result["errors"]) == (0, True, 0), outcome.out
     assert judged(outcome.result) > 0.97
+    size = outcome.result["index_bytes"]
+    assert BASE.nbytes < size < 2 * BASE.nbytes if target.startswith(("qdrant-edge", "lancedb")) else size is None
     assert bench(spec, target, *options, "--phase", "drop").code == 0
     assert codes(bench(spec, target, *options, "--phase", "search").result) == {"no-schema"}
 
@@ -264,6 +266,56 @@ def test_an_hdf5_file_is_swept_on_several_targets_and_drawn(db, hdf5, tmp_path):
         assert [chart.locator(".mark").count() for chart in page.locator("svg").all()] == [1, 3]
 
 
+def test_builds_multiply_without_duplicates_and_each_gets_the_settings_that_apply(db, hdf5, tmp_path):
+    builds = ("postgres:index=hnsw", "postgres:index=ivfflat", "postgres:index=none", "m=4,8")
+    builds += ("faiss:index=IVF16,Flat", "faiss:index=HNSW16")
+    options = [db.target, "faiss:", "hnswlib:", *(part for build in builds for part in ("--build", build))]
+    outcome = bench(hdf5, *options, "--sweep", "hnsw.ef_search=20,40", "--set", "nprobe=16", "--html", tmp_path / "p")
+    assert [result["variant"].split()[2:] for result in outcome.results] == [
+        *(["index=hnsw", f"m={m}", f"hnsw.ef_search={ef}"] for m in (4, 8) for ef in (20, 40)),
+        ["index=ivfflat"],
+        ["index=none"],
+        ["index=IVF16,Flat", "nprobe=16"],
+        ["index=HNSW16"],
+        [],
+    ]
+    assert len(tables(db)) == 4
+    for result in outcome.results[:5]:
+        assert db.run(f"SELECT pg_relation_size('{result['index']}_v')") == [(result["index_bytes"],)]
+    none, *files = (result["index_bytes"] for result in outcome.results[5:])
+    assert none is None and all(BASE.nbytes < size < 4 * BASE.nbytes for size in files)
+    page = (tmp_path / "p").read_text()
+    assert all(said in page for said in (">postgres index=hnsw m=4<", "<td>index=hnsw, m=8", "<th>index size", " KiB"))
+    assert page.count('class="series"') == 7
+    text = asktwice("bench", hdf5, "hnswlib:", "--build", "M=4,8", "--repeat", 1).out
+    assert re.search(r"\nhnswlib +\S+ +M=8 +defaults .* KiB", text)
+    assert (bench(hdf5, *options, "--phase", "drop").code, tables(db)) == (0, [])
+
+
+def test_qdrant_searches_by_each_quantisation_and_counts_its_codes(hdf5):
+    builds = [part for kind in ("none", "scalar", "binary", "product") for part in ("--build", f"quantization={kind}")]
+    builds += ["--build", "ef_construct=16", "--build", "full_scan_threshold=10"]
+    results = bench(hdf5, "qdrant-edge:", *builds, "--sweep", "rescore=false,true", "--set", "oversampling=4").results
+    found = {(result["build"]["quantization"], result["set"].get("rescore")): result for result in results}
+    assert len(found) == len(results) == 7
+    for kind in ("binary", "product"):
+        assert judged(found[kind, "false"]) + 0.1 < judged(found[kind, "true"])
+    saved = found["none", None]["index_bytes"] - found["scalar", "true"]["index_bytes"]
+    assert saved == pytest.approx(ROWS * (64 - 20), rel=0.1)  # 16 floats, against 16 bytes and a correction
+
+
+def test_lancedb_builds_each_kind_once_for_the_parameters_that_it_takes(hdf5):
+    builds = ("--build", "index=IVF_RQ", "--build", "index=IVF_HNSW_FLAT", "--build", "m=4,12")
+    coded, sparse, dense = bench(hdf5, "lancedb:", *builds, "--set", "ef=200").results
+    assert (coded["varied"], coded["set"], dense["set"]) == ({"index": "IVF_RQ"}, {}, {"ef": "200"})
+    assert coded["index_bytes"] < BASE.nbytes < sparse["index_bytes"] < dense["index_bytes"]
+    assert min(judged(coded), judged(dense)) > 0.7
+
+
+def test_a_parameter_added_since_a_load_was_made_does_not_rename_it(spec):
+    assert bench(spec, "qdrant-edge:", "--dry-run").result["index"] == "asktwice_shop_33701960"
+
+
 def test_the_report_says_that_data_stays_only_where_it_does(hdf5, tmp_path):
     kept = f"faiss:{tmp_path / 'kept'}"
     assert f"stays loaded in {kept} until" in asktwice("bench", hdf5, "hnswlib:", kept, "--repeat", 1).out
@@ -292,6 +344,14 @@ def test_a_wrong_published_truth_is_refused(spec, db):
         (("faiss:", "--build", "faiss:index=IVF4096,Flat"), "cannot train 4,096 lists"),
         (("lancedb:", "--set", "ef=40"), "the index is IVF_PQ"),
         (("milvus-lite:", "--set", "nprobe=4"), "the index is HNSW"),
+        (("--build", "m=8,1"), "from 2 to 100"),
+        (("--build", "index=ivfflat", "--build", "lists=2,4", "--set", "hnsw.ef_search=9"), "would do nothing"),
+        (("chroma:", "--build", "ef_search=50,60", "--set", "ef_search=40"), "below the ef_search of its build"),
+        (("qdrant-edge:", "--set", "rescore=true"), "not quantised"),
+        (("qdrant-edge:", "--build", "quantization=binary", "--set", "oversampling=0.5"), "a number, from 1"),
+        (("qdrant-edge:", "--build", "quantization=8"), "none, scalar, binary, product"),
+        (("qdrant-local:", "--build", "quantization=scalar"), "does not quantise"),
+        (("--sample", 5), "--sample: it is for a SPEC that is a store"),
         (("--build", "index=tree"), "hnsw, ivfflat"),
         (("--set", "hnsw.ef_serch=3"), "hnsw.ef_search"),
         (("--sweep", "hnsw.ef_search=10,0"), "valid range"),

@@ -125,18 +125,19 @@ def tuning(curve: Sequence[Any], chosen: object, contract: float, knob: str) -> 
 
 
 def frontier(results: Sequence[Any]) -> Chart:
-    """A line for each profile on each target, through the settings of its sweep."""
+    """A line for each profile and build on each target, through the settings of its sweep."""
     speeds = [result.throughput.value or 1e-9 for result in results]
     x, x_ticks = _log_axis(speeds, ",.0f")
     y, y_ticks = _recall_axis([result.judged_recall.low for result in results])
     marks = []
-    lines: dict[tuple[str, str, str], list[tuple[float, float]]] = {}
+    lines: dict[tuple[str, str, str, str], list[tuple[float, float]]] = {}
     for result, speed in zip(results, speeds, strict=True):
         recall = result.judged_recall
         label = f"{result.variant}: {figure(recall.value)} at {speed:,.0f} a second"
         marks.append(Mark(x(speed), y(recall.value), label, whisker=(y(recall.low), y(recall.high))))
-        lines.setdefault((result.engine, result.profile, result.target), []).append((marks[-1].x, marks[-1].y))
-    several_profiles = len({profile for _, profile, _ in lines}) > 1
+        build = " ".join(f"{name}={value}" for name, value in result.varied.items())
+        lines.setdefault((result.engine, result.profile, result.target, build), []).append((marks[-1].x, marks[-1].y))
+    several_profiles = len({profile for _, profile, _, _ in lines}) > 1
     return Chart(
         "Recall against throughput",
         "queries a second (log scale)",
@@ -145,8 +146,8 @@ def frontier(results: Sequence[Any]) -> Chart:
         marks=marks,
         lines=list(lines.values()),
         labels=[
-            (line[0][0], line[0][1] + 16, f"{engine} {profile}" if several_profiles else engine)
-            for (engine, profile, _), line in lines.items()
+            (line[0][0], line[0][1] + 16, " ".join(filter(None, (engine, profile * several_profiles, build))))
+            for (engine, profile, _, build), line in lines.items()
         ],
         key="Up and to the right is better. Whiskers: the 95% interval.",
     )

@@ -6,14 +6,14 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from asktwice.jobs.guard.state import Event
 from asktwice.report import advise, charts
-from asktwice.report.bench import assignments, seconds
+from asktwice.report.bench import assignments, heading, index_size, seconds
 from asktwice.report.guard import number
 from asktwice.report.recall import title
 from asktwice.report.run import Run
 from asktwice.report.terminal import span, verdict_word
 from asktwice.report.traffic import headline
 
-_HELPERS = (assignments, headline, number, seconds, span, title, verdict_word)
+_HELPERS = (assignments, heading, headline, index_size, number, seconds, span, title, verdict_word)
 
 
 def templates() -> Environment:

@@ -1,7 +1,7 @@
 """What a benchmark needs of an engine."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
@@ -61,6 +61,7 @@ class BenchTarget(ABC):
     metrics: Sequence[Metric] = (Metric.L2, Metric.COSINE, Metric.IP)
     build_defaults: Settings  # every name that `build` takes
     build_ranges: Mapping[str, tuple[int, int]] = {}  # lowest and highest, where the engine has limits
+    unnamed_at_default: Collection[str] = ()  # left out of a layout's name, so that loads from before them are found
     setting_names: Sequence[str]
     rows_a_batch = 1000
     most_writers = 64
@@ -72,9 +73,9 @@ class BenchTarget(ABC):
             self.scratch, self.name, self.embedded = scratch, str(scratch.address), not scratch.address.host
 
     def check_build(self, build: Settings) -> None:
-        """Every parameter but the index's kind is a whole number, unless the engine knows better."""
+        """Every parameter but `index` and `quantization` is a whole number, unless the engine knows better."""
         for name, value in build.items():
-            if name == "index" or value == self.build_defaults[name]:
+            if name in ("index", "quantization") or value == self.build_defaults[name]:
                 continue
             if not (value.isascii() and value.isdigit()):
                 raise ArgumentError("build", f"{name} cannot be {value!r}. Give a whole number.")
@@ -86,6 +87,10 @@ class BenchTarget(ABC):
         for name, value in settings.items():
             if not (value.isascii() and value.isdigit() and int(value) > 0):
                 raise ArgumentError("set", f"{name} cannot be {value!r}. Give a whole number, from 1.")
+
+    def ignored(self, build: Settings) -> Collection[str]:
+        """The build parameters and search settings that this kind of index has no use for. A sweep skips them."""
+        return ()
 
     def why_idle(self, layout: Layout, k: int, name: str, value: str) -> str | None:
         """Why a search setting would have no effect on this build, if it would have none."""
@@ -127,6 +132,10 @@ class BenchTarget(ABC):
 
     def drop(self, layout: Layout) -> None:
         self.scratch.drop(layout.name)
+
+    def size(self, layout: Layout) -> int | None:
+        """The bytes of the built vector index, with the vectors or codes that it is searched by. Never a guess."""
+        return None
 
     def scans(self, layout: Layout, questions: Sequence[Question], k: int, settings: Settings) -> list[Finding]:
         """What is known of questions that the engine answers without its index."""

@@ -161,6 +161,10 @@ class Corpus(ABC):
     def cells(self, ids: Sequence[int], column: str) -> list[object]:
         """What each of these drawn rows holds in a column, or in a dotted field of one."""
 
+    def typed_cells(self, ids: Sequence[int], column: str) -> list[object]:
+        """As `cells`, but a number, a truth value or a list is one, and not its text."""
+        return self.cells(ids, column)
+
     def remember(self, keys: Sequence[Key]) -> None:  # noqa: B027
         """The ids of these labelled rows may be asked about."""
 

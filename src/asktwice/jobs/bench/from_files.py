@@ -16,7 +16,7 @@ from asktwice.files.formats import read_chunks
 from asktwice.files.neighbours import read_neighbours
 from asktwice.files.truth_format import StoredTruth, read_truth
 from asktwice.filters.masks import Masks
-from asktwice.jobs.bench.workload import Slice, Workload, cell
+from asktwice.jobs.bench.workload import DEFAULT_K, Slice, Workload, cell
 from asktwice.model.errors import ArgumentError, InputError
 from asktwice.model.metric import Metric
 from asktwice.model.progress import Progress
@@ -25,7 +25,6 @@ from asktwice.stores.benching import ColumnType
 
 _HDF5 = (".hdf5", ".h5")
 _QUERY_FILES, _TRUTH_FILES = ("quer", "test"), ("truth", "groundtruth", "ground_truth", "neighbo", "gt")
-_DEFAULT_K = 10
 _UNIT_LENGTH = 0.01
 
 
@@ -62,7 +61,7 @@ def from_files(spec: str, k: int | None, metric: Metric | None, progress: Progre
             first += chunk.rows
 
     progress.start("Reading the base" if stored else "Computing the truth")
-    oracle = None if stored else Oracle(queries, k or _DEFAULT_K, metric)
+    oracle = None if stored else Oracle(queries, k or DEFAULT_K, metric)
     masks, rows, digest = Masks(asked), 0, hashlib.sha256()
     for part in slices():
         rows += len(part.ids)

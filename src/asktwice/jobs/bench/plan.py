@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 
@@ -37,6 +37,7 @@ class Plan:
     shapes: Sequence[ShapeCount]
     schema: Sequence[str]
     sweep: Sequence[Settings]
+    varied: Settings  # what tells its build from the others on this target
 
 
 def for_target(given: Settings, target: BenchTarget, known: Sequence[str]) -> dict[str, str]:
@@ -57,25 +58,58 @@ def require_known(given: Settings, argument: str, known: Mapping[str, Sequence[s
             raise ArgumentError(argument, f"no target has {name}. There is {listed}.")
 
 
-def make_plan(workload: Workload, target: BenchTarget, build: Settings, sweep: Sequence[Settings]) -> Plan:
-    build = {**target.build_defaults, **for_target(build, target, list(target.build_defaults))}
-    own_sweep = list({repr(s): s for s in (for_target(each, target, target.setting_names) for each in sweep)}.values())
+def make_plans(
+    workload: Workload, target: BenchTarget, builds: Sequence[Settings], sweep: Sequence[Settings]
+) -> list[Plan]:
+    """One for each build that differs on this target, with the settings that apply to it."""
+    own_builds = _builds(target, builds)
+    own_sweep = _distinct(for_target(each, target, target.setting_names) for each in sweep)
+    for settings in own_sweep:
+        target.check_settings(settings)
+    layouts = [_layout(workload, target, build) for build in own_builds]
+    for name, value in (pair for settings in own_sweep for pair in settings.items()):
+        if all(whys := [target.why_idle(layout, workload.k, name, value) for layout in layouts]):
+            raise ArgumentError(
+                "set",
+                f"{name}={value} would do nothing on {target.name}, since {whys[0]}. "
+                "Leave it out, or write ENGINE:NAME if it is for another target.",
+            )
+    differing = [name for name in target.build_defaults if len({build[name] for build in own_builds}) > 1]
+    plans = []
+    for layout in layouts:
+        ignored = target.ignored(layout.build) if len(layouts) > 1 else ()
+        applying = _distinct(
+            {n: v for n, v in settings.items() if not (n in ignored or target.why_idle(layout, workload.k, n, v))}
+            for settings in own_sweep
+        )
+        varied = {name: layout.build[name] for name in differing if name not in ignored}
+        plans.append(_plan(workload, target, layout, applying, varied))
+    return plans
+
+
+def _distinct(several: Iterable[Settings]) -> list[Settings]:
+    return list({repr(settings): settings for settings in several}.values())
+
+
+def _builds(target: BenchTarget, given: Sequence[Settings]) -> list[Settings]:
+    defaults = target.build_defaults
+    builds = _distinct({**defaults, **for_target(build, target, list(defaults))} for build in given)
+    if len(builds) > 1:  # a single build stays as it was given, since its load is named after all of it
+        builds = _distinct(
+            {name: defaults[name] if name in target.ignored(build) else value for name, value in build.items()}
+            for build in builds
+        )
     try:
-        target.check_build(build)
+        for build in builds:
+            target.check_build(build)
     except InputError:
         raise
     except (TypeError, ValueError) as error:
         raise ArgumentError("build", f"{cause_of(error)}. Leave it out.") from None
-    for settings in own_sweep:
-        target.check_settings(settings)
-    layout = _layout(workload, build)
-    for name, value in (pair for settings in own_sweep for pair in settings.items()):
-        if why := target.why_idle(layout, workload.k, name, value):
-            raise ArgumentError(
-                "set",
-                f"{name}={value} would do nothing on {target.name}, since {why}. "
-                "Leave it out, or write ENGINE:NAME if it is for another target.",
-            )
+    return builds
+
+
+def _plan(workload: Workload, target: BenchTarget, layout: Layout, sweep: Sequence[Settings], varied: Settings) -> Plan:
     questions = []
     problems: dict[Shape, str] = {}
     statements: dict[Shape, str] = {}
@@ -112,19 +146,20 @@ def make_plan(workload: Workload, target: BenchTarget, build: Settings, sweep: S
             f"{target.name} cannot run {workload.name}: {'; '.join(reasons)}. Nothing was created.",
             "Pick another profile or another target.",
         )
-    return Plan(workload, target, layout, questions, shapes, schema, own_sweep)
+    return Plan(workload, target, layout, questions, shapes, schema, sweep, varied)
 
 
-def _layout(workload: Workload, build: Settings) -> Layout:
+def _layout(workload: Workload, target: BenchTarget, build: Settings) -> Layout:
     used = {key[0] for filter in workload.filters if filter for key in fields(filter)}
     indexed = [name for name in workload.columns if name in used]
+    unnamed = [(name, target.build_defaults[name]) for name in target.unnamed_at_default]
     facts = (
         workload.identity,
         workload.rows,
         str(workload.metric),
         dict(workload.columns),
         indexed,
-        sorted(build.items()),
+        sorted(pair for pair in build.items() if pair not in unnamed),
     )
     stem = re.sub("[^a-z0-9]+", "_", workload.name.partition(":")[0].lower())[:_LONGEST_STEM].strip("_")
     name = f"asktwice_{stem}_{hashlib.sha256(repr(facts).encode()).hexdigest()[:8]}"

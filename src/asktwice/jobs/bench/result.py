@@ -1,4 +1,4 @@
-"""What a benchmark found for one workload on one target, under one set of settings."""
+"""What a benchmark found for one workload on one target, under one build and one set of settings."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,9 +25,11 @@ class BenchResult(Result):
     rows: int
     dimensions: int
     build: Settings
+    varied: Settings  # the part of `build` that tells it from the other builds on its target
     set: Settings
     load_seconds: float | None
     build_seconds: float | None
+    index_bytes: int | None = None
     shapes: Sequence[ShapeCount]
     schema: Sequence[str]
     concurrency: int | None = optional()
@@ -42,10 +44,11 @@ class BenchResult(Result):
 
 def unmeasured(plan: Plan, verdict: Verdict, *findings: Finding, settings: Settings | None = None) -> BenchResult:
     target, workload, settings, took = plan.target, plan.workload, settings or {}, timings.recall_timings(plan)
+    named = (f"{name}={value}" for name, value in (*plan.varied.items(), *settings.items()))
     return BenchResult(
         index=plan.layout.name,
         k=workload.k,
-        query_source="given",
+        query_source=workload.query_source,
         verdict=verdict,
         findings=findings,
         profile=workload.name,
@@ -53,11 +56,12 @@ def unmeasured(plan: Plan, verdict: Verdict, *findings: Finding, settings: Setti
         engine=target.engine,
         engine_version=target.version,
         embedded=target.embedded,
-        variant=" ".join([workload.name, target.name, *(f"{name}={value}" for name, value in settings.items())]),
+        variant=" ".join([workload.name, target.name, *named]),
         metric=workload.metric,
         rows=plan.layout.rows,
         dimensions=plan.layout.dimensions,
         build=plan.layout.build,
+        varied=plan.varied,
         set=settings,
         load_seconds=took["load_seconds"],
         build_seconds=took["build_seconds"],

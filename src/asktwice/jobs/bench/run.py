@@ -1,4 +1,4 @@
-"""The phases of a benchmark, for each workload on each target."""
+"""The phases of a benchmark, for each workload and build on each target."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -9,7 +9,7 @@ import numpy as np
 
 from asktwice.jobs.bench import Phase, grading, timings
 from asktwice.jobs.bench.load import is_ours, load, require_whole
-from asktwice.jobs.bench.plan import Plan, make_plan, require_known
+from asktwice.jobs.bench.plan import Plan, make_plans, require_known
 from asktwice.jobs.bench.result import BenchResult, unmeasured
 from asktwice.jobs.bench.search import Pace, Round, run_rounds
 from asktwice.jobs.bench.workload import Workload
@@ -20,13 +20,14 @@ from asktwice.scoring.hits import Hits
 from asktwice.scoring.score import judge, summarise, worst_queries
 from asktwice.stores.address import engine_errors
 from asktwice.stores.engines import open_scratch
+from asktwice.stores.passing import patiently
 from asktwice.stores.protocol import Settings
 
 
 @dataclass(frozen=True, kw_only=True)
 class Orders:
     phases: Sequence[Phase] = (Phase.SCHEMA, Phase.LOAD, Phase.SEARCH)
-    build: Settings = field(default_factory=dict)
+    builds: Sequence[Settings] = ({},)
     sweep: Sequence[Settings] = ({},)
     pace: Pace = field(default_factory=Pace)
     load_rate: float | None = None
@@ -39,15 +40,16 @@ def planned(workloads: Sequence[Workload], targets: Sequence[str], orders: Order
     """Every reason not to start is found here, for all targets together."""
     with ExitStack() as stack:
         opened = [stack.enter_context(open_scratch(target, "bench")) for target in dict.fromkeys(targets)]
-        require_known(orders.build, "build", {target.engine: list(target.build_defaults) for target in opened})
+        require_known(orders.builds[0], "build", {target.engine: list(target.build_defaults) for target in opened})
         require_known(orders.sweep[0], "set", {target.engine: target.setting_names for target in opened})
         plans, refusals = [], []
         for workload in workloads:
             for target in opened:
                 try:
                     with engine_errors():
-                        plans.append(make_plan(workload, target, orders.build, orders.sweep))
-                        is_ours(plans[-1])
+                        for plan in make_plans(workload, target, orders.builds, orders.sweep):
+                            is_ours(plan)
+                            plans.append(plan)
                 except Refusal as refusal:
                     refusals.append(refusal.finding)
         if refusals:
@@ -68,14 +70,16 @@ def run(plans: Sequence[Plan], orders: Orders, progress: Progress) -> list[Bench
 
 
 def _phases(plan: Plan, orders: Orders, progress: Progress) -> list[BenchResult]:
-    target, layout, results, done = plan.target, plan.layout, [], []
+    target, layout, results, done, size = plan.target, plan.layout, [], [], None
     if Phase.SCHEMA in orders.phases and not is_ours(plan):
         target.create(layout)
         timings.forget_timings(plan)
         done.append("created")
     if {Phase.LOAD, Phase.SEARCH} & set(orders.phases) and not is_ours(plan):
         raise Refusal(
-            "no-schema", f"{target.name} has no {layout.name}.", "Run without `phase=`, or with the same `build=`."
+            "no-schema",
+            f"{target.name} has no {layout.name}.",
+            "Run without `phase=`, or with the same data and `build=`.",
         )
     if Phase.LOAD in orders.phases:
         done.append(f"loaded with {_load(plan, orders, progress):,} more rows, and indexed")
@@ -83,12 +87,15 @@ def _phases(plan: Plan, orders: Orders, progress: Progress) -> list[BenchResult]
         require_whole(plan)
         _require_built(plan)
         results = _search(plan, orders, progress)
+    if {Phase.LOAD, Phase.SEARCH} & set(orders.phases):
+        size = patiently(target.size, layout)
     if Phase.DROP in orders.phases and is_ours(plan):
         target.drop(layout)
         timings.forget_timings(plan)
         done.append("dropped")
     message = f"{layout.name} was {', '.join(done)}." if done else f"There was nothing to do for {layout.name}."
-    return results or [unmeasured(plan, Verdict.OK, Finding("phase-done", message))]
+    results = results or [unmeasured(plan, Verdict.OK, Finding("phase-done", message))]
+    return [replace(result, index_bytes=size) for result in results]
 
 
 def _load(plan: Plan, orders: Orders, progress: Progress) -> int:
@@ -133,6 +140,7 @@ def _result(
         return unmeasured(plan, Verdict.REFUSED, finding, settings=settings)
     score, truth = summarise(hits), graded.truth
     verdict, findings = judge(hits, score, orders.at_least)
+    findings += plan.workload.findings
     findings += grading.speed_findings(rounds, plan.target.embedded, orders.pace.rate)
     findings += plan.target.scans(plan.layout, plan.questions, plan.workload.k, settings)
     latencies = np.array([each.latencies for each in rounds])

@@ -1,7 +1,10 @@
 """From a SPEC to workloads whose truth can pay out."""
 
 import hashlib
+import os
+import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -9,12 +12,19 @@ from asktwice import datasets
 from asktwice.datasets import ceiling
 from asktwice.datasets.formats.mnode import comparable
 from asktwice.datasets.manifest import declarations
+from asktwice.datasets.manifest.catalogs import CATALOGS, MANIFESTS
+from asktwice.datasets.manifest.selectors import split_spec
+from asktwice.datasets.remote.locations import is_document, normalise, within
 from asktwice.jobs.bench.from_files import from_files, is_file_workload
+from asktwice.jobs.bench.from_store import Picking, from_store
 from asktwice.jobs.bench.workload import Slice, Workload, cell
 from asktwice.model.errors import ArgumentError, InputError, Refusal
 from asktwice.model.metric import Metric
 from asktwice.model.progress import Progress
+from asktwice.stores import open_store
 from asktwice.stores.benching import ColumnType
+from asktwice.stores.engines import find_engine, split_target
+from asktwice.stores.store import Store
 
 _ROWS_TO_LOOK_AT = 256
 _DECLARED: dict[str, ColumnType] = {
@@ -26,19 +36,55 @@ _DECLARED: dict[str, ColumnType] = {
 _SEEN: dict[type, ColumnType] = {int: "integer", float: "float", str: "text", bool: "bool"}
 
 
+def source_store(spec: str) -> Store | None:
+    """The store that a SPEC names, if it is no dataset. A dataset may be called `faiss`, or lie at a file: URL."""
+    (scheme, _, rest), head = split_target(spec), split_spec(spec)[0]
+    if os.path.exists(spec):  # noqa: PTH110 (Path's raises on a long name)
+        return None
+    if not scheme:
+        return open_store(spec) if re.match(r"\s*\w+\s*=", spec) and not os.path.exists(head) else None  # noqa: PTH110
+    try:
+        find_engine(spec, "store")
+    except InputError:
+        return None
+    if scheme == "file" and rest.startswith("/"):
+        path = normalise(head)
+        inside = [within(path, name) for name in (*MANIFESTS, *CATALOGS)]
+        is_dataset = any(is_document(file) and os.path.isfile(file) for file in (path, *inside))  # noqa: PTH113
+    else:
+        is_dataset = not rest.startswith("/") and datasets.is_spec(head)
+    return None if is_dataset else open_store(spec)
+
+
+@contextmanager
 def open_workloads(
+    spec: str | Store, picking: Picking, k: int | None, metric: Metric | None, min_attainable: float, progress: Progress
+) -> Iterator[list[Workload]]:
+    if isinstance(spec, Store):
+        with from_store(spec, picking, k, metric, progress) as workload:
+            yield [_attainable(workload, min_attainable)]
+    elif given := [name for name, value in vars(picking).items() if value is not None]:
+        raise ArgumentError(given[0], "it is for a SPEC that is a store, and a dataset has its own. Leave it out.")
+    elif is_file_workload(spec):
+        yield [_attainable(from_files(spec, k, metric, progress), min_attainable)]
+    else:
+        yield _from_dataset(spec, k, metric, min_attainable, progress)
+
+
+def _attainable(workload: Workload, min_attainable: float) -> Workload:
+    if workload.ceiling < min_attainable:
+        raise Refusal(
+            "low-ceiling",
+            f"Too few rows match the filters: a perfect engine would read {workload.ceiling:.3f} on "
+            f"{workload.name} at k = {workload.k}, and `min_attainable=` is {min_attainable:g}.",
+            "Lower `k=`, or give `min_attainable=0` for a smoke run.",
+        )
+    return workload
+
+
+def _from_dataset(
     spec: str, k: int | None, metric: Metric | None, min_attainable: float, progress: Progress
 ) -> list[Workload]:
-    if is_file_workload(spec):
-        workload = from_files(spec, k, metric, progress)
-        if workload.ceiling < min_attainable:
-            raise Refusal(
-                "low-ceiling",
-                f"Too few rows match the filters: a perfect engine would read {workload.ceiling:.3f} on "
-                f"{workload.name} at k = {workload.k}, and `min_attainable=` is {min_attainable:g}.",
-                "Lower `k=`, or give `min_attainable=0` for a smoke run.",
-            )
-        return [workload]
     profiles = datasets.open_profiles(spec, progress=progress)
     if low := [found for p in profiles if (found := datasets.survey(p, k=k)).ceiling < min_attainable]:
         raise ceiling.shortfall(low, ceiling.passing_profiles(profiles[0], min_attainable, k, None), min_attainable)

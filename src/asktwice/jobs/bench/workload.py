@@ -11,7 +11,10 @@ from numpy.typing import NDArray
 from asktwice.filters import Filter
 from asktwice.model.metric import Metric
 from asktwice.model.vectors import NO_ROW, Ids
+from asktwice.model.verdict import Finding
 from asktwice.stores.benching import ColumnType
+
+DEFAULT_K = 10  # where no published truth says
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,8 @@ class Workload:
     queries: NDArray[Any]
     filters: Sequence[Filter | None]  # one for each query
     truth: Ids  # (queries, k), pre-filtered, padded with NO_ROW
+    query_source: str = "given"
+    findings: Sequence[Finding] = ()  # that hold for every figure
 
     @property
     def k(self) -> int:

@@ -4,13 +4,11 @@ import json
 from importlib import metadata
 from typing import Any
 
-from asktwice.model.errors import InputError
 from asktwice.stores.benching import MARK, Batch, Layout
 from asktwice.stores.chroma.filters import translate
 from asktwice.stores.chroma.store import ChromaStore
 from asktwice.stores.collection import Collection
 from asktwice.stores.collection.bench import CollectionBench
-from asktwice.stores.protocol import Settings
 from asktwice.stores.scratch import Scratch
 
 
@@ -24,18 +22,11 @@ class ChromaBench(CollectionBench):
         self._client = scratch.client
         self.version = f"Chroma {metadata.version('chromadb')}" + (" (the client's)" if not self.embedded else "")
         self.build_defaults = {"max_neighbors": "16", "ef_construction": "100", "ef_search": "100"}
-        self._narrowest = 0
 
-    def check_build(self, build: Settings) -> None:
-        super().check_build(build)
-        self._narrowest = int(build["ef_search"])
-
-    def check_settings(self, settings: Settings) -> None:
-        super().check_settings(settings)
-        if int(settings.get("ef_search", self._narrowest)) < self._narrowest:
-            raise InputError(
-                f"Chroma cannot search below the ef_search of its build, {self._narrowest}. Lower that with `build=`."
-            )
+    def why_idle(self, layout: Layout, k: int, name: str, value: str) -> str | None:
+        built = layout.build["ef_search"]
+        why = f"Chroma cannot search below the ef_search of its build, {built}, which `build=` lowers"
+        return why if int(value) < int(built) else None
 
     def _configuration(self, layout: Layout) -> dict[str, Any]:
         return {"hnsw": {"space": str(layout.metric), **{name: int(value) for name, value in layout.build.items()}}}

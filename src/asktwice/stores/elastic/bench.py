@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
+from asktwice.model.errors import ArgumentError
 from asktwice.stores.benching import MARK, VECTOR, Batch, Layout, one_of
 from asktwice.stores.collection.bench import CollectionBench
 from asktwice.stores.elastic.documents import Documents
@@ -12,6 +13,7 @@ from asktwice.stores.elastic.fields import fields_of, space_of
 from asktwice.stores.elastic.filters import translate
 from asktwice.stores.passing import CutOff, or_busy
 from asktwice.stores.protocol import Settings
+from asktwice.stores.replies import denial
 from asktwice.stores.scratch import Scratch
 
 _TYPES = {"integer": "long", "float": "double", "text": "keyword", "bool": "boolean"}
@@ -21,22 +23,31 @@ _KINDS = {"elasticsearch": ("int8_hnsw", "hnsw", "int4_hnsw", "bbq_hnsw"), "open
 
 class ElasticBench(CollectionBench):
     translate = staticmethod(translate)
+    unnamed_at_default = ("quantization",)
     build_ranges = {"m": (2, 512), "ef_construction": (2, 3200), "shards": (1, 1024)}  # noqa: RUF012
 
     def __init__(self, scratch: Scratch) -> None:
         super().__init__(scratch)
         self._api, self.engine = scratch.client, scratch.address.scheme
         self.version = f"{'Elasticsearch' if self._api.is_elasticsearch else 'OpenSearch'} {self._api.version()}"
-        self.setting_names = ("num_candidates", "oversample") if self._api.is_elasticsearch else ("ef_search",)
+        self.setting_names = ("num_candidates" if self._api.is_elasticsearch else "ef_search", "oversample")
         self.build_defaults = {"index": _KINDS[self.engine][0], "m": "16", "ef_construction": "100", "shards": "1"}
+        if not self._api.is_elasticsearch:  # whose kinds of index say it
+            self.build_defaults |= {"quantization": "none"}
 
     def check_build(self, build: Settings) -> None:
         one_of("index", build["index"], _KINDS[self.engine])
+        one_of("quantization", build.get("quantization", "none"), ("none", "scalar"))
+        if build["index"] == "faiss" and _is_quantised(build):
+            raise ArgumentError("build", "quantization=scalar is the lucene engine's. Give index=lucene.")
         super().check_build(build)
+
+    def ignored(self, build: Settings) -> list[str]:
+        return ["quantization"] * (build["index"] == "faiss")
 
     def why_idle(self, layout: Layout, k: int, name: str, value: str) -> str | None:
         if name == "oversample":
-            return "the index is not quantised" if layout.build["index"] == "hnsw" else None
+            return None if _is_quantised(layout.build) else "the index is not quantised"
         return f"no search is narrower than k, {k}" if int(value) < k else None
 
     def _definition(self, layout: Layout) -> dict[str, Any]:
@@ -47,7 +58,8 @@ class ElasticBench(CollectionBench):
             vector = {"type": "dense_vector", "dims": layout.dimensions, "similarity": space}
             vector["index_options"] = {"type": kind, **graph}
         else:
-            method = {"name": "hnsw", "engine": kind, "space_type": space, "parameters": graph}
+            encoder = {"encoder": {"name": "sq"}} if _is_quantised(layout.build) else {}
+            method = {"name": "hnsw", "engine": kind, "space_type": space, "parameters": {**graph, **encoder}}
             vector, settings["knn"] = {"type": "knn_vector", "dimension": layout.dimensions, "method": method}, True
         columns = {name: {"type": _TYPES[kind]} for name, kind in layout.columns.items()}
         mappings = {"_meta": {"made_by": MARK}, "properties": {VECTOR: vector, **columns}}
@@ -86,3 +98,30 @@ class ElasticBench(CollectionBench):
         shards = self._api("GET", layout.name, "_segments")["indices"][layout.name]["shards"].values()
         is_merged = all(copy["num_search_segments"] <= 1 for copies in shards for copy in copies)
         return None if is_merged else "its segments are not merged"
+
+    def size(self, layout: Layout) -> int | None:
+        """The graph, and the codes if there are any, or else the vectors."""
+        if self._api.is_elasticsearch:
+            return self._analysed_size(layout)
+        stats = self._api("GET", layout.name, "_stats", "segments", include_segment_file_sizes="true")
+        files = stats["_all"]["primaries"]["segments"]["file_sizes"]
+        wanted = ("vex", "veq" if _is_quantised(layout.build) else "vec")  # Lucene's extensions
+        if "cfs" in files or not all(extension in files for extension in wanted):
+            return None  # a compound file hides its parts, and faiss has files of its own
+        return sum(int(files[extension]["size_in_bytes"]) for extension in wanted)
+
+    def _analysed_size(self, layout: Layout) -> int | None:
+        """Elasticsearch packs a segment into one file, but can tell a field's share of it."""
+        try:
+            usage = self._api("POST", layout.name, "_disk_usage", run_expensive_tasks="true")
+        except Exception as error:
+            if denial(error):
+                return None
+            raise
+        uncounted = layout.rows * layout.dimensions * 4 if _is_quantised(layout.build) else 0
+        size = int(usage[layout.name]["fields"][VECTOR]["knn_vectors_in_bytes"]) - uncounted
+        return size if size > 0 else None
+
+
+def _is_quantised(build: Settings) -> bool:
+    return build["index"].endswith("_hnsw") or build.get("quantization") == "scalar"

@@ -71,8 +71,12 @@ class _File(CollectionBench):
     def unbuilt(self, layout: Layout) -> str | None:
         return None if (self._folder / layout.name / "index").exists() else "its index file is not written"
 
+    def size(self, layout: Layout) -> int:
+        return (self._folder / layout.name / "index").stat().st_size
+
     def collection(self, layout: Layout) -> Collection:
         if layout.name not in self._opened:
+            self._opened.clear()  # a sweep holds one index in memory at a time
             folder = self._folder / layout.name
             store = self.store(f"{self.engine}:{folder / 'index'}")
             with store.connect() as index:

@@ -17,7 +17,15 @@ from asktwice.stores.protocol import Settings
 from asktwice.stores.scratch import Scratch
 
 _TYPES = {"integer": pa.int64(), "float": pa.float64(), "text": pa.string(), "bool": pa.bool_()}
-_KINDS = {"IVF_FLAT": "IvfFlat", "IVF_SQ": "IvfSq", "IVF_PQ": "IvfPq", "IVF_HNSW_SQ": "HnswSq", "IVF_HNSW_PQ": "HnswPq"}
+_KINDS = {
+    "IVF_FLAT": "IvfFlat",
+    "IVF_SQ": "IvfSq",
+    "IVF_PQ": "IvfPq",
+    "IVF_RQ": "IvfRq",
+    "IVF_HNSW_FLAT": "HnswFlat",
+    "IVF_HNSW_SQ": "HnswSq",
+    "IVF_HNSW_PQ": "HnswPq",
+}
 _DISTANCES = {Metric.L2: "l2", Metric.COSINE: "cosine", Metric.IP: "dot"}
 
 
@@ -40,9 +48,14 @@ class LanceBench(CollectionBench):
         return kind(distance_type=_DISTANCES[metric], **given)
 
     def check_build(self, build: Settings) -> None:
-        one_of("index", build["index"], _KINDS)
+        known = dir(require("lancedb.index", "lancedb"))  # an old client lacks some
+        one_of("index", build["index"], [kind for kind, name in _KINDS.items() if name in known])
         super().check_build(build)
         self._config(build, Metric.L2)
+
+    def ignored(self, build: Settings) -> list[str]:
+        kind = build["index"]
+        return ["m", "ef_construction"] * ("HNSW" not in kind) + ["num_sub_vectors"] * ("PQ" not in kind)
 
     def why_idle(self, layout: Layout, k: int, name: str, value: str) -> str | None:
         kind = layout.build["index"]
@@ -99,3 +112,7 @@ class LanceBench(CollectionBench):
 
     def unbuilt(self, layout: Layout) -> str | None:
         return next((f"{name} is not indexed" for name in self._unindexed(layout)), None)
+
+    def size(self, layout: Layout) -> int | None:
+        (index,) = (index for index in self._table(layout).list_indices() if index.columns == [VECTOR])
+        return getattr(index, "size_bytes", None)  # an old client does not tell

@@ -39,6 +39,9 @@ class MilvusBench(CollectionBench):
         one_of("index", build["index"], _PARAMETERS)
         super().check_build(build)
 
+    def ignored(self, build: Settings) -> list[str]:
+        return [name for name in build if name not in ("index", *_PARAMETERS.get(build["index"], ()))]
+
     def why_idle(self, layout: Layout, k: int, name: str, value: str) -> str | None:
         kind = layout.build["index"]
         return None if kind.startswith("HNSW" if name == "ef" else "IVF") else f"the index is {kind}"

@@ -1,16 +1,19 @@
 """Qdrant as a benchmark's target. Payload indexes come before the rows, since the graph is built around them."""
 
 import json
+import re
 import time
 from contextlib import closing
 from importlib import metadata
 from typing import Any
 
+from asktwice.model.errors import ArgumentError
 from asktwice.model.metric import Metric
 from asktwice.stores.address import require
-from asktwice.stores.benching import MARK, Batch, BenchTarget, Layout
+from asktwice.stores.benching import MARK, Batch, BenchTarget, Layout, one_of
 from asktwice.stores.collection import Collection
 from asktwice.stores.collection.bench import CollectionBench
+from asktwice.stores.protocol import Settings
 from asktwice.stores.qdrant import client as clients
 from asktwice.stores.qdrant.filters import path, translate
 from asktwice.stores.qdrant.store import QdrantStore
@@ -18,6 +21,12 @@ from asktwice.stores.scratch import Folders, Scratch
 
 _DISTANCES = {Metric.COSINE: "Cosine", Metric.L2: "Euclid", Metric.IP: "Dot", Metric.L1: "Manhattan"}
 _INDEX_TYPES = {"integer": "integer", "float": "float", "text": "keyword", "bool": "bool"}
+_QUANTIZATIONS: dict[str, Any] = {
+    "none": None,
+    "scalar": {"scalar": {"type": "int8"}},
+    "binary": {"binary": {}},
+    "product": {"product": {"compression": "x16"}},
+}
 _INDEX_FROM_KB = 1  # so that every segment gets a graph
 _POLL_SECONDS = 0.5
 
@@ -31,23 +40,43 @@ def bench_of(scratch: Scratch) -> BenchTarget:
 class _Qdrant(CollectionBench):
     engine = "qdrant"
     metrics = tuple(_DISTANCES)
-    setting_names = ("hnsw_ef",)
+    setting_names = ("hnsw_ef", "oversampling", "rescore")
+    unnamed_at_default = ("quantization",)
     translate = staticmethod(translate)
 
     def __init__(self, scratch: Scratch) -> None:
         super().__init__(scratch)
-        self.build_defaults = {"m": "16", "ef_construct": "100", "full_scan_threshold": "10000"}
+        self.build_defaults = {"m": "16", "ef_construct": "100", "full_scan_threshold": "10000", "quantization": "none"}
+
+    def check_build(self, build: Settings) -> None:
+        one_of("quantization", build["quantization"], _QUANTIZATIONS)
+        super().check_build(build)
+
+    def check_settings(self, settings: Settings) -> None:
+        super().check_settings({name: value for name, value in settings.items() if name == "hnsw_ef"})
+        if (rescore := settings.get("rescore", "true")) not in ("true", "false"):
+            raise ArgumentError("set", f"rescore cannot be {rescore!r}. Give true or false.")
+        if not re.fullmatch(r"[1-9][0-9]*(\.[0-9]+)?", times := settings.get("oversampling", "1")):
+            raise ArgumentError("set", f"oversampling cannot be {times!r}. Give a number, from 1.")
+
+    def why_idle(self, layout: Layout, k: int, name: str, value: str) -> str | None:
+        return "the vectors are not quantised" if name != "hnsw_ef" and not _quantization(layout) else None
 
     def schema(self, layout: Layout) -> list[str]:
         vectors = {"size": layout.dimensions, "distance": _DISTANCES[layout.metric]}
+        config = {"vectors": vectors, "hnsw_config": _graph(layout), "quantization_config": _quantization(layout)}
         return [
-            f"collection {layout.name} {json.dumps({'vectors': vectors, 'hnsw_config': _graph(layout)})}",
+            f"collection {layout.name} {json.dumps({name: part for name, part in config.items() if part})}",
             *(f"payload index {field} {kind}" for field, kind in _payload_indexes(layout)),
         ]
 
 
 def _graph(layout: Layout) -> dict[str, int]:
-    return {name: int(value) for name, value in layout.build.items()}
+    return {name: int(value) for name, value in layout.build.items() if name != "quantization"}
+
+
+def _quantization(layout: Layout) -> Any:
+    return _QUANTIZATIONS[layout.build["quantization"]]
 
 
 def _payload_indexes(layout: Layout) -> list[tuple[str, str]]:
@@ -76,9 +105,15 @@ class _Edge(_Qdrant):
         """Made on first use, so that a run which was killed just after marking its folder can go on."""
         if layout.name not in self._shards:
             edge, folder = self._edge, self._folder / layout.name
+            quantizations = {
+                "scalar": edge.ScalarQuantizationConfig(edge.ScalarType.Int8),
+                "binary": edge.BinaryQuantizationConfig(),
+                "product": edge.ProductQuantizationConfig(edge.CompressionRatio.X16),
+            }
             config = edge.EdgeConfig(
                 edge.EdgeVectorParams(layout.dimensions, getattr(edge.Distance, _DISTANCES[layout.metric])),
                 hnsw_config=edge.HnswIndexConfig(**_graph(layout)),
+                quantization_config=quantizations.get(layout.build["quantization"]),
                 optimizers=edge.EdgeOptimizersConfig(indexing_threshold=_INDEX_FROM_KB),
             )
             is_new = not (folder / "segments").exists()
@@ -109,6 +144,19 @@ class _Edge(_Qdrant):
     def unbuilt(self, layout: Layout) -> str | None:
         return _waiting(self._shard(layout).info(), layout)
 
+    def size(self, layout: Layout) -> int | None:
+        """A built segment's files are no longer than their content, unlike the log's and an open segment's."""
+        segments = self._folder / layout.name / "segments"
+
+        def bytes_in(pattern: str) -> int:
+            return sum(file.stat().st_size for file in segments.glob(f"*/{pattern}"))
+
+        whole, codes = bytes_in("vector_storage/matrix.dat"), bytes_in("vector_storage/quantized.data")
+        if whole < layout.rows * layout.dimensions * 4 or (_quantization(layout) and not codes):
+            return None  # some rows are in an open segment, or in files that we do not know
+        searched = codes + bytes_in("vector_storage/quantized.meta.json") if codes else whole
+        return bytes_in("vector_index/*") + searched
+
     def drop(self, layout: Layout) -> None:
         if shard := self._shards.pop(layout.name, None):
             shard.close()
@@ -125,6 +173,15 @@ class _Client(_Qdrant):
         else:
             self.most_writers = 1
 
+    def check_build(self, build: Settings) -> None:
+        super().check_build(build)
+        if self.embedded and build["quantization"] != "none":
+            raise ArgumentError("build", "Qdrant's local mode does not quantise. Use qdrant-edge: or a server.")
+
+    def ignored(self, build: Settings) -> list[str]:
+        """Local mode has no index."""
+        return list(build) if self.embedded else []
+
     def create(self, layout: Layout) -> None:
         models = self._models
         self._client.create_collection(
@@ -132,6 +189,7 @@ class _Client(_Qdrant):
             models.VectorParams(size=layout.dimensions, distance=_DISTANCES[layout.metric]),
             hnsw_config=models.HnswConfigDiff(**_graph(layout)),
             optimizers_config=models.OptimizersConfigDiff(indexing_threshold=_INDEX_FROM_KB),
+            quantization_config=_quantization(layout),
             metadata={"made_by": MARK},
         )
         for field, kind in () if self.embedded else _payload_indexes(layout):

@@ -1,5 +1,6 @@
 """The rows that a search may return: drawn, scanned and looked up, never through the index."""
 
+import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from itertools import islice
@@ -7,7 +8,7 @@ from itertools import islice
 from asktwice.model.groups import group_of
 from asktwice.model.vectors import Block
 from asktwice.stores.corpus import Census, Corpus, Cost, Labelled
-from asktwice.stores.postgres.catalog.indexes import Catalog, Column, Relation
+from asktwice.stores.postgres.catalog.indexes import Catalog, Column, JsonField, Relation
 from asktwice.stores.postgres.catalog.plans import clear_of_ordering_indexes, ordering_indexes, table_scans
 from asktwice.stores.postgres.catalog.settings import SessionSettings
 from asktwice.stores.postgres.catalog.space import Spaces
@@ -258,7 +259,17 @@ class Table(Corpus):
         return [names.get(row) or self._name(row, ()) for row in ids]
 
     def cells(self, ids: Sequence[int], column: str) -> list[object]:
-        select = f"SELECT tableoid, ctid, {self.catalog.field(column, 'text_column').sql}::text FROM {self.sql}"
+        return list(self._texts(ids, self.catalog.field(column, "text_column").sql))
+
+    def typed_cells(self, ids: Sequence[int], column: str) -> list[object]:
+        field = self.catalog.field(column, "text_column")
+        if field.type_name in ("float4", "float8", "numeric"):  # JSON has no NaN, and writes 2.0 as 2
+            return [text and float(text) for text in self._texts(ids, field.sql)]
+        as_json = field.as_json if isinstance(field, JsonField) else f"pg_catalog.to_jsonb({field.sql})"
+        return [text and json.loads(text) for text in self._texts(ids, as_json)]
+
+    def _texts(self, ids: Sequence[int], value: str) -> list[str | None]:
+        select = f"SELECT tableoid, ctid, {value}::text FROM {self.sql}"
         rows = (row for condition in self._picking(ids) for row in self._pick(f"{select} WHERE {condition}"))
         found = {self.ids.from_binary(relation, ctid): decoded(cell) for relation, ctid, cell in rows}
         return [found.get(row) for row in ids]

@@ -1,7 +1,7 @@
 """Postgres as a benchmark's target."""
 
 import struct
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import count
 from typing import Any
@@ -75,6 +75,11 @@ class PostgresBench(BenchTarget):
             self._rows("SELECT pg_indexam_has_property(oid, 'can_order') FROM pg_am WHERE amname = 'ivfflat'")
             for name, value in settings.items():
                 self._rows("SELECT set_config($1, $2, true)", name, value)
+
+    def ignored(self, build: Settings) -> Collection[str]:
+        others = [method for method in _OPTIONS if method != build["index"]]
+        settings = [name for name in self.setting_names if name.partition(".")[0] in others]
+        return [*(name for method in others for name in _OPTIONS[method]), *settings]
 
     def why_idle(self, layout: Layout, k: int, name: str, value: str) -> str | None:
         owner, method = name.partition(".")[0], layout.build["index"]
@@ -168,6 +173,10 @@ class PostgresBench(BenchTarget):
             name for name in self._indexes(layout) if not self._connection.execute(valid, (name, layout.name)).rowcount
         ]
         return f"it has no valid index {missing[0]}" if missing else None
+
+    def size(self, layout: Layout) -> int | None:
+        size: int | None = self._rows("SELECT pg_relation_size(to_regclass($1))", f"{layout.name}_v")[0][0]
+        return size
 
     @contextmanager
     def _searching(self, settings: Settings) -> Iterator[psycopg.Connection[Any]]:
