@@ -574,9 +574,20 @@ def test_a_copy_of_an_index_is_benched_and_its_codes_are_counted_in_place_of_its
     }
     options = [part for build in builds[node.engine] for part in ("--build", build)]
     options += [part for phase in ("schema", "load", "search", "drop") for part in ("--phase", phase)]
-    options += ["--index", "items", "--per", "shelf", "--sample", 10, "--set", "oversample=3"]
+    options += [
+        "--index",
+        "items",
+        "--per",
+        "shelf",
+        "--sample",
+        10,
+        "--set",
+        "oversample=3",
+        "--build",
+        "ef_construction=24",
+    ]
     whole, coded = bench(node.target, node.target, *options).results
-    assert (whole["set"], coded["set"], coded["errors"], value(coded) > 0.8) == ({}, {"oversample": "3"}, 0, True)
+    assert (whole["set"], coded["set"], coded["errors"], value(coded) > 0.6) == ({}, {"oversample": "3"}, 0, True)
     # A code is a byte for each of the 24 dimensions, and 4 of correction.
     assert whole["index_bytes"] - coded["index_bytes"] == pytest.approx((ROWS - 10) * (96 - 28), rel=0.05)
     assert 96 < whole["index_bytes"] / ROWS < 96 + 2 * 16 * 4

@@ -23,7 +23,6 @@ _KINDS = {"elasticsearch": ("int8_hnsw", "hnsw", "int4_hnsw", "bbq_hnsw"), "open
 
 class ElasticBench(CollectionBench):
     translate = staticmethod(translate)
-    unnamed_at_default = ("quantization",)
     build_ranges = {"m": (2, 512), "ef_construction": (2, 3200), "shards": (1, 1024)}  # noqa: RUF012
 
     def __init__(self, scratch: Scratch) -> None:
@@ -34,6 +33,7 @@ class ElasticBench(CollectionBench):
         self.build_defaults = {"index": _KINDS[self.engine][0], "m": "16", "ef_construction": "100", "shards": "1"}
         if not self._api.is_elasticsearch:  # whose kinds of index say it
             self.build_defaults |= {"quantization": "none"}
+            self.unnamed_at_default = ("quantization",)
 
     def check_build(self, build: Settings) -> None:
         one_of("index", build["index"], _KINDS[self.engine])

@@ -184,12 +184,14 @@ class _Client(_Qdrant):
 
     def create(self, layout: Layout) -> None:
         models = self._models
+        # As a model, which is all that the client can turn into gRPC.
+        quantization = models.CreateCollection(quantization_config=_quantization(layout)).quantization_config
         self._client.create_collection(
             layout.name,
             models.VectorParams(size=layout.dimensions, distance=_DISTANCES[layout.metric]),
             hnsw_config=models.HnswConfigDiff(**_graph(layout)),
             optimizers_config=models.OptimizersConfigDiff(indexing_threshold=_INDEX_FROM_KB),
-            quantization_config=_quantization(layout),
+            quantization_config=quantization,
             metadata={"made_by": MARK},
         )
         for field, kind in () if self.embedded else _payload_indexes(layout):
