@@ -80,7 +80,7 @@ def test_held_out_rows_are_not_loaded_and_ask_within_their_own_group(items):
 
 def test_a_load_is_found_again_until_the_source_changes_and_no_password_is_kept(items, tmp_path):
     reader = f"{items.target}{'&' if '?' in items.target else '?' if '://' in items.target else ' '}password=hunter2"
-    options = (reader, items.target, "--index", "items", "--per", "shelf", "--sample", 20, *EXACT)
+    options = (reader, items.target, "--per", "shelf", "--sample", 20, *EXACT)
     first = bench(*options, "--html", tmp_path / "page.html")
     result = first.result
     assert (result["query_source"], result["queries"], result["rows"]) == ("held-out", 20, ROWS - 20)

@@ -88,10 +88,16 @@ class Store(ABC):
         """For the first index, and any of the others that can share its scan; over up to `jobs` connections."""
 
 
+class SeveralColumns(ArgumentError):
+    def __init__(self, candidates: Collection[Index]) -> None:
+        listed = ", ".join(index.index for index in candidates)
+        super().__init__("index", f"say which vectors the search ranks. Use one of: {listed}.")
+        self.candidates = candidates
+
+
 def only_one(candidates: Collection[Index]) -> Index:
     if not candidates:
         raise InputError("TARGET has no vectors that asktwice can read. Export the rows, and give file:PATH as TARGET.")
     if len(candidates) > 1:
-        listed = ", ".join(index.index for index in candidates)
-        raise ArgumentError("index", f"say which vectors the search ranks. Use one of: {listed}.")
+        raise SeveralColumns(candidates)
     return next(iter(candidates))

@@ -5,6 +5,7 @@ The copy is in the order of its rows' content, so the same rows get the same num
 
 import hashlib
 import json
+import re
 import shutil
 import sqlite3
 import tempfile
@@ -27,12 +28,13 @@ from asktwice.model.sizes import format_size
 from asktwice.model.verdict import Finding
 from asktwice.stores.benching import ID, VECTOR, ColumnType
 from asktwice.stores.corpus import Census, Corpus
-from asktwice.stores.protocol import Question, Scope, UserSearch
-from asktwice.stores.store import Store
+from asktwice.stores.protocol import Index, Question, Scope, UserSearch
+from asktwice.stores.store import SeveralColumns, Store
 
 _ROWS_A_SLICE = 4000
 _BYTES_BESIDE_A_VECTOR = 100  # its entry in the list of rows, and in that list's index
 _KINDS: dict[type, ColumnType] = {int: "integer", float: "float", str: "text", bool: "bool"}
+_A_LOAD = re.compile(r"\basktwice_\w*_[0-9a-f]{8}$", re.IGNORECASE)
 _MORE_ROOM = "Point TMPDIR at a disk with room."
 
 
@@ -72,7 +74,7 @@ def exported(
         raise InputError(f"Two fields would both be copied as {column_of(clash[0])}. Filter by only one of them.")
     # As for a user's own search, the rows are wanted whether or not an index covers them.
     scope = Scope(metric=metric, search=UserSearch(name="export"))
-    chosen = store.choose_rows([index] if index else [], scope)
+    chosen = _choose(store, index, scope)
     name = redact(chosen.table.partition("?")[0])  # a file's URL may be signed
     with closing(sqlite3.connect("")) as listing, tempfile.TemporaryFile() as vectors:
         with _from_the_store(), store.snapshot([chosen], scope, 1) as snapshot, snapshot.guarded():
@@ -87,6 +89,17 @@ def exported(
             name=name, identity=copy.put_in_order(), metric=copy.metric, rows=copy.rows, dimensions=copy.dimensions,
             columns=copy.columns(), slices=copy.slices, findings=findings,
         )  # fmt: skip
+
+
+def _choose(store: Store, index: str | None, scope: Scope) -> Index:
+    """A source that is also a target holds our loads by the second run, and those do not make the choice unclear."""
+    try:
+        return store.choose_rows([index] if index else [], scope)
+    except SeveralColumns as several:
+        theirs = [one.index for one in several.candidates if not _A_LOAD.search(one.table)]
+        if len(theirs) != 1:
+            raise
+        return store.choose_rows(theirs, scope)
 
 
 @contextmanager
