@@ -11,6 +11,7 @@ from sqlalchemy import create_engine
 
 from asktwice.jobs.advise.journal import Journal
 from asktwice.jobs.advise.search import Search
+from asktwice.stores.postgres.advice.builds import Builds
 from asktwice.stores.postgres.advice.candidates import Menu
 from command import asktwice, codes, finding
 from postgres_kit import clustered, literal, noise, pgbouncer
@@ -21,6 +22,7 @@ ROWS, BAR = 1500, 0.8
 VECTORS, IDS = clustered(ROWS), np.arange(ROWS)
 ASKED, OTHERS = clustered(120, seed=1), clustered(60, seed=2)
 WEAK = "hnsw (embedding vector_l2_ops) WITH (m = 2, ef_construction = 4)"
+TRIED = ("today, with no new index", "hnsw m=16 ef_construction=64")
 OURS = "SELECT datname FROM pg_database WHERE datname LIKE 'asktwice\\_advise%%'"
 
 
@@ -81,7 +83,9 @@ def test_a_weak_graph_is_replaced_by_one_that_keeps_the_contract_and_the_source_
     assert "items_index" not in indexes(db) and np.mean(list(map(share_found, found, OTHERS))) >= BAR
 
 
-def test_the_smallest_index_comes_with_a_statement_that_recall_takes_and_the_oracle_rules_out_the_hopeless(db, tmp_path):
+def test_the_smallest_index_comes_with_a_statement_that_recall_takes_and_the_oracle_rules_out_the_hopeless(
+    db, tmp_path
+):
     def spread(rows, seed):
         """Nothing lies in the first half of the dimensions."""
         mixing = np.random.default_rng(0).normal(size=(6, 64))
@@ -98,7 +102,7 @@ def test_the_smallest_index_comes_with_a_statement_that_recall_takes_and_the_ora
     assert "binary_quantize" in result["statement"] and "sends the new statement" in " ".join(result["apply"])
     applied(db, result).close()
     again = db.recall("--statement", result["statement"], "--queries", others, "--set", "enable_seqscan=off").result
-    assert BAR <= again["judged_recall"]["value"] and again["paths"][0]["path"] == "index"
+    assert again["judged_recall"]["value"] >= BAR and again["paths"][0]["path"] == "index"
     assert not db.run(OURS)
 
 
@@ -162,7 +166,9 @@ def test_a_function_over_a_view_is_copied_with_its_policy_and_its_own_setting_is
         assert recall(OTHERS, app) >= BAR
 
 
-def test_langchains_table_with_no_size_and_no_index_gets_advice_from_its_log(db, tmp_path, first_round_only):
+def test_langchains_table_with_no_size_and_no_index_gets_advice_from_its_log(
+    db, tmp_path, monkeypatch, first_round_only
+):
     def recall(queries):
         engine.dispose()
         found = (store.similarity_search_by_vector(q.tolist(), 10, {"n": at % 2}) for at, q in enumerate(queries))
@@ -175,19 +181,20 @@ def test_langchains_table_with_no_size_and_no_index_gets_advice_from_its_log(db,
     db.run(f"ANALYZE; ALTER DATABASE {db.name} SET enable_sort = off; ALTER DATABASE {db.name} SET jit = off")
     with logging(db, log := tmp_path / "log"):
         recall(ASKED)
+    monkeypatch.setattr(Menu, "first", lambda menu, first=Menu.first: [c for c in first(menu) if c.name in TRIED])
     result = advise(db, "--traffic", log, "--minimise", "size", "--json").result
-    assert result["candidates"][0]["name"] == "today, with no new index" and "rewrites-the-table" in codes(result)
-    assert any(one["rewrites_query"] and one["status"] == "holds" for one in result["candidates"])
-    plain = advise(db, "--traffic", log, "--json").result
-    applied(db, plain).close()
-    assert recall(OTHERS) >= BAR or plain["statement"]
+    assert (result["chosen"], result["statement"]) == (TRIED[1], None) and "rewrites-the-table" in codes(result)
+    applied(db, result).close()
+    assert BAR <= recall(OTHERS) < 1
     engine.dispose()
 
 
 def test_a_loss_that_no_index_can_mend_breaks_the_contract(db, queries, first_round_only):
     db.load(VECTORS)
     lossy = "SELECT id FROM (SELECT * FROM items ORDER BY embedding <-> :query LIMIT 10) s WHERE id % 2 = 0 "
-    outcome = advise(db, "--queries", queries, "--statement", lossy + "ORDER BY embedding <-> :query LIMIT :k", "--json")
+    outcome = advise(
+        db, "--queries", queries, "--statement", lossy + "ORDER BY embedding <-> :query LIMIT :k", "--json"
+    )
     assert (outcome.code, outcome.result["apply"], outcome.result["judged_recall"]) == (1, [], None)
     assert "The best" in finding(outcome.result, "no-candidate-is-enough")
 
@@ -229,22 +236,19 @@ def test_a_killed_run_is_cleared_away_and_resumed(db, queries, monkeypatch, firs
 
 def test_a_winner_that_held_by_luck_is_not_advised(db, queries, monkeypatch, first_round_only):
     """The first build is a good one, and every later one is ruined."""
-    from asktwice.stores.postgres.advice import workshop
-
     db.load(VECTORS)
-    run, statements = Search.run, workshop.PostgresWorkshop._statements
+    run, statements = Search.run, Builds.statements
 
-    def ruined(self, candidate):
-        for purpose, name, statement in statements(self, candidate):
+    def ruined(*arguments):
+        for purpose, name, statement in statements(*arguments):
             yield purpose, name, f"{statement.partition(' USING ')[0]} USING {WEAK} WHERE id >= 0"
 
     def run_then_ruin(search):
         run(search)
         monkeypatch.setattr(Search, "best", lambda self, family=None: next(iter(self.tried)))
-        monkeypatch.setattr(workshop.PostgresWorkshop, "_statements", ruined)
+        monkeypatch.setattr(Builds, "statements", ruined)
 
     monkeypatch.setattr(Search, "run", run_then_ruin)
-    db.run(f"ALTER DATABASE {db.name} SET hnsw.iterative_scan = off")
     outcome = advise(db, "--queries", queries, "--where", "id >= 0", "--set", "enable_sort=off", "--json")
     assert (outcome.code, outcome.result["apply"]) == (3, [])
     assert outcome.result["candidates"][0]["status"] == "unconfirmed"

@@ -85,6 +85,7 @@ class Brief:
     names: Sequence[str]  # that it was chosen by
     scopes: Sequence[Scope]  # one, or one for each shape of traffic
     queries: "QueryTable | None"  # whose own filters may read fields
+    sql: str | None = None  # that the queries are selected by
     scratch: str | None
     rows: int | None  # to copy, if not all
     max_scan: int

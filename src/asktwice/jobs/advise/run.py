@@ -42,7 +42,8 @@ def advise(target: str, store: Store, terms: Terms, request: Request, progress: 
     for index, scopes in columns.items():
         brief = Brief(
             store=store, index=index, names=request.indexes, scopes=scopes, queries=request.queries,
-            scratch=terms.scratch, rows=terms.rows, max_scan=request.scan_limit, seed=request.seed, progress=progress,
+            sql=request.queries_sql, scratch=terms.scratch, rows=terms.rows, max_scan=request.scan_limit,
+            seed=request.seed, progress=progress,
         )  # fmt: skip
         ends = time.monotonic() + (deadline - time.monotonic()) / (len(columns) - len(results))
         with kind(brief) as workshop:

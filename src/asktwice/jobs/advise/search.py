@@ -32,6 +32,7 @@ class Search:
         self.tried: dict[Candidate, Tried] = {}
         self._shortlists: dict[Reduction, tuple[int, Interval | None]] = {}
         self._marking_seconds = 0.0  # the longest that one candidate's questions have taken
+        self._least_seconds: dict[Candidate, float] = {}  # of the builds that were cut short
         self.resumed = 0
 
     def run(self) -> None:
@@ -126,6 +127,7 @@ class Search:
         seconds = min(left - reserve, left / 2)
         if self._expected_seconds(candidate) >= seconds:
             return _untried(candidate, Status.OUT_OF_TIME)
+        started = None
         try:
             progress.start(f"Building {candidate.name}")
             with self._workshop.building(candidate, seconds) as built:
@@ -135,6 +137,8 @@ class Search:
                     tried = Tuning(self._exam, sitting, candidate).tune(tried, self._workshop)
                 self._marking_seconds = max(self._marking_seconds, time.monotonic() - started)
         except OutOfTime:
+            if started is None:
+                self._least_seconds[candidate] = seconds
             return _untried(candidate, Status.OUT_OF_TIME)
         except SnapshotLost:
             raise
@@ -144,8 +148,10 @@ class Search:
         return tried
 
     def _expected_seconds(self, candidate: Candidate) -> float:
-        alike = ((one, tried.build_seconds) for one, tried in self.tried.items() if one.family == candidate.family)
-        return min((seconds * candidate.effort / one.effort for one, seconds in alike if seconds), default=0.0)
+        """By the builds of its family, those that were cut short too."""
+        took = {one: tried.build_seconds for one, tried in self.tried.items()} | self._least_seconds
+        alike = ((one, seconds) for one, seconds in took.items() if seconds and one.family == candidate.family)
+        return min((seconds * candidate.effort / one.effort for one, seconds in alike), default=0.0)
 
 
 def _untried(candidate: Candidate, status: Status, why: str = "") -> Tried:

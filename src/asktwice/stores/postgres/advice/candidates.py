@@ -70,6 +70,8 @@ class Menu:
             return []
         recipes = [replace(recipe, options={**recipe.options, **step}) for step in self._steps(recipe)]
         recipes += [*(replace(recipe, form=form) for form in self.forms), *self._for_filters(recipe)]
+        if not recipe.is_partial:
+            recipes += [replace(self._usual(one, recipe.form), has_keys=recipe.has_keys) for one in ("hnsw", "ivfflat")]
         return self._candidates(recipes)
 
     def _usual(self, method: str, form: Form) -> Recipe:

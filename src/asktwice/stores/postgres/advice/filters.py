@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from asktwice.stores.postgres.advice.copying import Connection
 from asktwice.stores.postgres.catalog.plans import nodes, table_scans
 from asktwice.stores.postgres.connection.transaction import Plan
 from asktwice.stores.postgres.statements import grammar
@@ -15,6 +16,10 @@ from asktwice.stores.postgres.statements.levels import conjuncts
 from asktwice.stores.postgres.statements.search import StatementSearch
 from asktwice.stores.protocol import Question
 
+Asking = Sequence[tuple[StatementSearch, Sequence[Question]]]
+
+_MOST_QUESTIONS = 500  # of each scope
+_MOST_PARTIAL, _LEAST_SHARE = 32, 0.02  # a filter that keeps less of the table is served well by its own index
 _BY_ANY_INDEX = {"enable_seqscan": "off", "jit": "off"}
 _SUBPLAN = re.compile(r"\((?:hashed )?(?:Init|Sub)Plan \d+\)(?:\.col\d+)?")
 _METHODS = dict.fromkeys(("=", "<", "<=", ">", ">="), "btree") | dict.fromkeys(
@@ -30,11 +35,20 @@ class Filtering:
     searches: int
     unfiltered: int
 
+    def worth_their_own(self, connection: Connection, table: str) -> list[str]:
+        """The filters that deserve a partial index: sent again and again, and keeping many rows but not all."""
+        often = {text: count for text, count in self.predicates.most_common(4 * _MOST_PARTIAL) if count > 1}
+        if 2 * sum(often.values()) < self.searches:
+            return []
+        shares = ", ".join(f"avg(({text} IS TRUE)::int)" for text in (f"({text})" for text in often))
+        (kept,) = connection.execute(f"SELECT {shares} FROM {table}".encode())
+        return [text for text, share in zip(often, kept, strict=True) if _LEAST_SHARE <= share < 1][:_MOST_PARTIAL]
 
-def plans_of(subject: StatementSearch, questions: Sequence[Question]) -> Iterator[tuple[Plan, int]]:
+
+def _plans(subject: StatementSearch, questions: Sequence[Question]) -> Iterator[tuple[Plan, int]]:
     """One for each filter, with any index that can serve it; and how many of the questions have that filter."""
     calls, counts = {}, Counter[object]()
-    for call in map(subject.call, questions):
+    for call in map(subject.call, questions[:_MOST_QUESTIONS]):
         split = subject.reader.read(call).split
         kind = call.template, call.settings, *map(call.value, split.filter_slots if split else ())
         calls[kind] = call
@@ -45,10 +59,15 @@ def plans_of(subject: StatementSearch, questions: Sequence[Question]) -> Iterato
             yield subject.transaction.explain(call.fill(reading.opened or call.template.sql)), counts[kind]
 
 
-def read_filtering(asked: Sequence[tuple[StatementSearch, Sequence[Question]]]) -> Filtering:
+def indexes_taken(asked: Asking) -> set[str]:
+    plans = [plan for subject, questions in asked for plan, _ in _plans(subject, questions)]
+    return {node["Index Name"] for plan in plans for node in nodes(plan) if "Index Name" in node}
+
+
+def read_filtering(asked: Asking) -> Filtering:
     keys, predicates, searches, unfiltered = dict[str, None](), Counter[str](), 0, 0
     for subject, questions in asked:
-        for plan, count in list(plans_of(subject, questions)):
+        for plan, count in list(_plans(subject, questions)):
             searches += count
             scans = table_scans(plan, subject.table.catalog)[:1]  # partitions have the same filter
             alias = scans[0]["Alias"] if scans else ""
@@ -57,7 +76,7 @@ def read_filtering(asked: Sequence[tuple[StatementSearch, Sequence[Question]]]) 
             keys |= dict.fromkeys(key for one in (*own.get("Filter", ()), *joins) for key in _keys(one, alias))
             every = [one for conditions in own.values() for one in conditions]
             unfiltered += count * (not every and not any(key for one in joins for key in _keys(one, alias)))
-            if constant := {_sql(one) for one in every if _reads_only(one, alias)}:
+            if constant := {_sql(one) for one in every if _reads_only(one, alias) and _is_fixed(one, subject)}:
                 predicates[" AND ".join(sorted(constant))] += count
     return Filtering(list(keys), predicates, searches, unfiltered)
 
@@ -71,6 +90,12 @@ def _conditions(text: str) -> list[Node]:
 def _reads_only(node: Node, alias: str) -> bool:
     tables = {tuple(grammar.names(column["fields"])[:-1]) for column in grammar.find(node, "ColumnRef")}
     return bool(tables) and tables <= {(), (alias,)} and not grammar.find(node, "ParamRef")
+
+
+def _is_fixed(condition: Node, subject: StatementSearch) -> bool:
+    """It does not follow the clock or a setting, as far as its functions show. Postgres refuses any other."""
+    called = (function for _, function in subject.reader.definitions.called(condition))
+    return not grammar.find(condition, "SQLValueFunction") and all(function.is_immutable for function in called)
 
 
 def _keys(condition: Node, alias: str) -> Iterator[str]:

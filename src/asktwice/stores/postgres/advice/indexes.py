@@ -8,7 +8,7 @@ from asktwice.model.metric import Metric
 from asktwice.stores.postgres.advice.candidates import Menu, Recipe
 from asktwice.stores.postgres.advice.forms import BITS
 from asktwice.stores.postgres.advice.schema import Table
-from asktwice.stores.postgres.catalog.indexes import name_parts, quote_name
+from asktwice.stores.postgres.catalog.indexes import name_parts
 from asktwice.stores.postgres.statements import grammar
 
 _LONGEST_STEM = 55  # bytes, which leaves a name room for a number
@@ -58,7 +58,3 @@ class Builder:
             yield f"CREATE INDEX CONCURRENTLY {spelt(name)} ON {table.name} USING {index.using};"
         if parent:
             yield f"ALTER INDEX {parent} ATTACH PARTITION {full};"
-
-
-def on_the_copy(name: str, index: NewIndex, table: str) -> str:
-    return f"CREATE INDEX {quote_name(name)} ON {table} USING {index.using}"

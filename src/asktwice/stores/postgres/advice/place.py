@@ -18,6 +18,7 @@ from asktwice.stores.advising import Brief, require_room
 from asktwice.stores.engines import find_engine
 from asktwice.stores.postgres import ENGINE
 from asktwice.stores.postgres.advice.schema import Role
+from asktwice.stores.postgres.advice.today import Server
 from asktwice.stores.postgres.catalog.indexes import quote_name, quote_text
 from asktwice.stores.postgres.connection.failures import message_of
 from asktwice.stores.postgres.connection.target import connect, name_of, parse_target
@@ -26,6 +27,7 @@ from asktwice.stores.postgres.server.private import private_server
 
 _MARK = "asktwice advise 1"
 _LEAST_MEMORY, _MOST_OF_MEMORY = 128 << 20, 0.25
+_WITH_OLDER_PGVECTOR = 16  # conda-forge's has 0.7, and the planner's choice of index changed with 0.8
 _MARKED = """
     SELECT 'DATABASE', datname, shobj_description(oid, 'pg_database') FROM pg_database WHERE datname = $1
     UNION ALL SELECT 'ROLE', rolname, $2 FROM pg_roles WHERE shobj_description(oid, 'pg_authid') = $2"""
@@ -38,14 +40,15 @@ class Place:
 
 
 @contextmanager
-def open_place(brief: Brief, room: int, locale: Sequence[str], roles: Sequence[Role]) -> Iterator[Place]:
+def open_place(brief: Brief, room: int, source: Server, roles: Sequence[Role]) -> Iterator[Place]:
     """`room` is the bytes that the copy and one candidate may take."""
     name = "asktwice_advise_" + hashlib.sha256(f"{brief.store.name} {brief.index.index}".encode()).hexdigest()[:8]
     with ExitStack() as stack:
         if brief.scratch is None:
             require_room(Path(tempfile.gettempdir()), room)
             memory = f"{max(min(room // 2, _memory_to_spare()), _LEAST_MEMORY) >> 20}MB"
-            server = stack.enter_context(private_server(find_binaries(brief.progress), _for_building(memory)))
+            binaries = find_binaries(brief.progress, None if source.has(0, 8) else _WITH_OLDER_PGVECTOR)
+            server = stack.enter_context(private_server(binaries, _for_building(memory)))
             keywords, settings = parse_target(server.target()), {"maintenance_work_mem": memory}
         else:
             keywords, settings = _scratch_server(brief), {}
@@ -58,7 +61,7 @@ def open_place(brief: Brief, room: int, locale: Sequence[str], roles: Sequence[R
         try:
             _clear(admin, name)  # what a killed run left
             stack.callback(_clear_if_possible, keywords, name)
-            _create(admin, name, locale, roles)
+            _create(admin, name, source.locale, roles)
         except psycopg.errors.InsufficientPrivilege as error:
             needs = "CREATEDB" + " and CREATEROLE" * bool(roles)
             cause = f"{message_of(error)}. The copy gets a database of its own, so give a login that has {needs}."

@@ -1,5 +1,6 @@
 """The copy: what it needs of the source, its making, and how it differs."""
 
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from typing import Any
@@ -29,12 +30,17 @@ _PORTABLE = {"extra_float_digits": "3", "DateStyle": "ISO", "synchronize_seqscan
 class Replica:
     """Making one reads only the source's catalog."""
 
+    copied_rows: int
+    dimensions: int | None  # if the column declares them
+
     def __init__(self, transaction: Transaction, brief: Brief, today: Today) -> None:
         self._brief, self._today, scope = brief, today, brief.scopes[0]
         sent = [one for own in brief.scopes if own.shape for one in own.shape.searches]
         searchers = {one.login for one in sent} | {dict(one.settings).get("role") for one in sent}
         paths = {dict(one.settings).get("search_path") for one in sent} | {scope.settings.get("search_path")}
-        text = " ".join(filter(None, [*(own.statement for own in brief.scopes), scope.where, scope.per, *paths]))
+        text = " ".join(
+            filter(None, [*(own.statement for own in brief.scopes), scope.where, scope.per, brief.sql, *paths])
+        )
         with transaction.scoped():
             self._steering = steering(transaction, settings := SessionSettings(transaction, scope))
         searchers |= {settings.role} if "role" in scope.settings else set()
@@ -48,17 +54,14 @@ class Replica:
             if index.from_pgvector and index not in today.kept and index.column_name not in words - {own}
         }
         self._family = [table for table in self.schema.tables if table.oid in {r.oid for r in today.column.relations}]
-        self.source_rows = self._count(transaction) if brief.rows else 0
+        self.source_rows = transaction.value(f"SELECT count(*) FROM {brief.index.table}") if brief.rows else 0
         self._share = min(1.0, brief.rows / max(self.source_rows, 1)) if brief.rows else 1.0
         self.bytes = sum(int(one.bytes * (self._share if one in self._family else 1)) for one in self.schema.tables)
         self.declaration: str | None = None
 
-    def _count(self, transaction: Transaction) -> int:
-        return int(transaction.value(f"SELECT count(*) FROM {self._today.column.index.table_name}"))
-
     def make(self, source: dict[str, Any], stack: ExitStack) -> list[Finding]:
         room, today = int(_ROOM * self.bytes) + _SPARE_BYTES, self._today
-        self.place = stack.enter_context(open_place(self._brief, room, today.server.locale, self.schema.roles))
+        self.place = stack.enter_context(open_place(self._brief, room, today.server, self.schema.roles))
         self.connection = stack.enter_context(connect(self.place.keywords))
         for name, value in {**self.place.build_settings, "statement_timeout": "0"}.items():
             self.connection.execute("SELECT set_config($1, $2, false)", (name, value))
@@ -75,8 +78,6 @@ class Replica:
         copier.finish(self._left_out)
         for role in (None, *(role.name for role in self.schema.roles)):
             copier.set_defaults(self._steering.get(role, {}), role)
-        with snapshot(self.place.keywords) as transaction:
-            self.copied_rows = self._count(transaction)
         self.server, self.source_rows = server, self.source_rows if self._share < 1 else self.copied_rows
         differences = "; ".join(self._differences(server, copier))
         remedy = "Name a server like the source's with `scratch=`, or run `asktwice recall` after the change."
@@ -107,17 +108,19 @@ class Replica:
     def _declare_the_size(self) -> None:
         """No index can be built without it, and a framework's statement cannot be given a cast."""
         column = self._today.column.index
-        name, table = spelt(str(column.column_name)), next(t for t in self._family if t.oid == column.table_oid)
-        kind = next(one["type"] for one in table.columns if one["name"] == name)
-        self.is_declared = not kind.endswith(("vector", "halfvec"))
-        if not self.is_declared and not self._today.replaced and not self._today.kept:
-            sizes = f"SELECT DISTINCT {column.operator_schema}.vector_dims({name}) FROM {table.name}"
-            sizes += f" WHERE {name} IS NOT NULL"
+        name, table = spelt(str(column.column_name)), column.table_name
+        kind = next(one["type"] for t in self._family for one in t.columns if (t.name, one["name"]) == (table, name))
+        self.dimensions = int(size[1]) if (size := re.search(r"\((\d+)\)$", kind)) else None
+        if kind.endswith(("vector", "halfvec")) and not self._today.replaced and not self._today.kept:
+            sizes = f"SELECT DISTINCT {column.operator_schema}.vector_dims({name}) FROM {table} WHERE {name} NOTNULL"
             with suppress(ValueError, psycopg.errors.FeatureNotSupported):  # there are several, or a view reads it
-                ((size,),) = self.connection.execute(sizes.encode())
-                statement = f"ALTER TABLE {table.name} ALTER {name} TYPE {kind}({size})"
-                self.connection.execute(statement.encode())
-                self.declaration, self.is_declared = statement, True
+                ((found,),) = self.connection.execute(sizes.encode())
+                self.connection.execute(
+                    (statement := f"ALTER TABLE {table} ALTER {name} TYPE {kind}({found})").encode()
+                )
+                self.declaration, self.dimensions = statement, found
+        counts = f"SELECT count(*), count({name}) FROM {table}"
+        ((self.copied_rows, self.vectors),) = self.connection.execute(counts.encode())
 
     def _differences(self, server: Server, copier: Copier) -> Iterator[str]:
         source = self._today.server

@@ -42,6 +42,15 @@ def blame(argument: str, remedy: str) -> Iterator[None]:
         raise ArgumentError(argument, f"{message_of(error)}. {remedy}") from None
 
 
+@contextmanager
+def refusing() -> Iterator[None]:
+    """For work outside a snapshot."""
+    try:
+        yield
+    except psycopg.Error as error:
+        raise refusal_for(error, connection_lost=error.sqlstate is None) from None
+
+
 def refusal_for(error: psycopg.Error, connection_lost: bool) -> Refusal:
     cause = f"Postgres said: {message_of(error)}."
     if error.sqlstate in _RECOVERY_CONFLICTS:

@@ -39,6 +39,7 @@ class Function:
     name: str  # as ALTER FUNCTION takes it
     language: str
     is_volatile: bool
+    is_immutable: bool
     is_strict: bool
     changes_rows: bool  # an aggregate, or one that returns a set
     is_aggregate: bool

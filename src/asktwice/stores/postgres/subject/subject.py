@@ -4,11 +4,9 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-import psycopg
-
 from asktwice.model.verdict import Finding
 from asktwice.stores.experiments import Experiment
-from asktwice.stores.postgres.connection.failures import refusal_for
+from asktwice.stores.postgres.connection.failures import refusing
 from asktwice.stores.postgres.corpus.table import Table
 from asktwice.stores.postgres.subject.diagnose import diagnose
 from asktwice.stores.postgres.subject.remedies import Tunable
@@ -50,10 +48,8 @@ class PostgresSubject(Tunable):
     def experiments(self) -> Iterator[None]:
         self.experimenting = True
         try:
-            with self.transaction.scoped():
+            with refusing(), self.transaction.scoped():
                 yield
-        except psycopg.Error as error:
-            raise refusal_for(error, connection_lost=error.sqlstate is None) from None
         finally:
             self.experimenting = False
 
