@@ -19,7 +19,7 @@ def headline(result: "AdviseResult") -> str:
     if (chosen := next((one for one in result.candidates if one.chosen), None)) is None:
         return "There is no advice."
     part = f" on {result.copied_rows:,} of the {result.source_rows:,} rows" * result.partial
-    verb = "Build" if not chosen.control else "Rebuild" if chosen.index_bytes else "Stay as you are"
+    verb = "Build" if not chosen.control else "Rebuild" if chosen.index_bytes and chosen.used else "Keep"
     return (
         f"{verb}: {chosen.name}. A second build{part} found {span(result.judged_recall)} on {result.queries:,} "
         f"{result.query_source} queries that did not choose it, for a contract of {result.at_least:g}: "

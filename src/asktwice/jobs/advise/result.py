@@ -29,6 +29,7 @@ class Tried:
     why: str = ""
     control: bool = False
     rewrites_query: bool = False
+    used: bool | None = None  # by the searches, once it is built
     settings: Settings | None = None
     recall: Interval | None = None
     p50_ms: float | None = None

@@ -111,10 +111,13 @@ def _confirmed(workshop: Workshop, exam: Exam, search: Search, deadline: float) 
             with exam.sitting(winner) as sitting:
                 marked, gap, holds = confirm(exam, sitting, winner, first)
                 result = verdict.of_winner(exam, sitting, marked, first, built, gap)
+            if holds and not first.used:
+                return result
             if holds:
                 migration = workshop.migration(winner, marked.point.settings, exam.held_out)
                 return verdict.with_migration(result, migration)
-        why = f"On other queries a second build finds {marked.point.recall.value:.3f}, which leaves too little room."
+        low = marked.point.recall.low
+        why = f"On other queries a second build shows only {low:.3f} or more, and builds differ by {gap:.3f}."
         search.tried[winner] = replace(first, status=Status.UNCONFIRMED, why=why)
         if time.monotonic() > deadline:
             break

@@ -38,7 +38,10 @@ class Tuning:
         idle = [part for part, count in workshop.uses().items() if count == before[part]]
         if marked.point.exact_share == 1 and not self._candidate.may_scan:
             idle = idle or ["it"]
-        point, is_control = marked.point, self._candidate.change is Change.REBUILD
+        is_control = self._candidate.change is Change.REBUILD
+        if idle and is_control:  # then nothing shows what its setting should be
+            marked, self._holding = self._mark({}), []
+        point = marked.point
         status, why = Status.HOLDS if self._holding or marked.keeps(exam.bar) else Status.FALLS_SHORT, ""
         if idle:
             status, why = status if is_control else Status.UNUSED, f"No search uses {' or '.join(idle)}."
@@ -50,6 +53,7 @@ class Tuning:
             tried,
             status=status,
             why=why,
+            used=not idle,
             settings=point.settings,
             recall=point.recall,
             p50_ms=point.p50_ms,
@@ -106,7 +110,7 @@ def confirm(exam: Exam, sitting: Sitting, candidate: Candidate, first: Tried) ->
         return marked.keeps(exam.bar) and marked.point.recall.low - gap >= exam.bar
 
     with suppress(Refusal):  # the engine may refuse a higher value
-        for settings in _raised(knob, first.settings) if knob else ():
+        for settings in _raised(knob, first.settings) if knob and first.settings else ():
             if holds() or marked.point.recall.value == 1:
                 break
             higher = sitting.mark(exam.held_out, "", settings)

@@ -18,6 +18,7 @@ from asktwice.stores.protocol import Setting
 
 _MORE_TIME = "Run again with a larger `budget=`: what has been measured is kept."
 _OF_THE_COPY = ("role-setting-differs", "setting-assumed", "rows-only")
+_OF_A_SCAN = ("exact-plan", "no-index-for-operator")  # no news where the candidate is meant to be exact
 
 
 def of_winner(exam: Exam, sitting: Sitting, marked: Marked, first: Tried, built: Built, gap: float) -> AdviseResult:
@@ -28,7 +29,8 @@ def of_winner(exam: Exam, sitting: Sitting, marked: Marked, first: Tried, built:
             trial.setup = trial.setup.asking(replace(trial.setup.request, at_least=None))
         shapes += [measured(trial, sample, graded, 0) for graded in batches if len(graded.hits.judged)]
     score, point = summarise(marked.hits), marked.point
-    findings = [finding for shape in shapes for finding in shape.findings if finding.code not in _OF_THE_COPY]
+    left_out = (*_OF_THE_COPY, *_OF_A_SCAN * (point.exact_share == 1 and not first.control))
+    findings = [finding for shape in shapes for finding in shape.findings if finding.code not in left_out]
     verdicts = [judge(marked.hits, score, exam.bar)[0], *(shape.verdict for shape in shapes)]
     if point.settings != first.settings:
         message = "The setting that was tuned left too little room on the second build, so it was raised."
@@ -46,6 +48,7 @@ def of_winner(exam: Exam, sitting: Sitting, marked: Marked, first: Tried, built:
         share=sum(shape.share or 0 for shape in shapes) or None,
         settings=[Setting(name, value, "tried") for name, value in point.settings.items()],
         query_paths=None,
+        variant="" if shapes[0].share else shapes[0].variant,
         statement=None,
         chosen=first.name,
         p50_ms=point.p50_ms,

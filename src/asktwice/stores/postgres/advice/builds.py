@@ -38,7 +38,9 @@ class Builds:
             return
         for at, index in enumerate(indexes_of(candidate.recipe, menu)):
             statement = f"CREATE INDEX asktwice_{at} ON {self._table} USING {index.using}"
-            yield FILTERS if index.is_for_filters else VECTORS, f"{self._schema}.asktwice_{at}", statement
+            # Beside partial indexes, the filter's own is there for the values that have none, seen or not.
+            purpose = VECTORS if candidate.recipe.is_partial or not index.is_for_filters else FILTERS
+            yield purpose, f"{self._schema}.asktwice_{at}", statement
 
     @contextmanager
     def building(self, candidate: Candidate, menu: Menu, seconds: float | None, analyses: bool) -> Iterator[Built]:

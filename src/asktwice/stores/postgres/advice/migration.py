@@ -11,6 +11,8 @@ from asktwice.stores.postgres.advice.schema import Table
 from asktwice.stores.postgres.statements.search import StatementSearch
 from asktwice.stores.protocol import Settings
 
+_DEFAULTS = ("ALTER DATABASE", "ALTER ROLE")
+_RECONNECT = "Have the application reconnect before the build."
 _TAKEN = "SELECT relname::text AS name FROM pg_catalog.pg_class"
 
 
@@ -28,8 +30,14 @@ class Migrating:
         """A higher setting comes before the new index can be chosen, and a lower one after the old is gone."""
         lower = {name: value for name, value in self.settings.items() if self._is_lower(name, value)}
         higher = {name: value for name, value in self.settings.items() if name not in lower}
-        work = [*self._set(higher), *self._build(), *self._drop(), *self._set(lower)]
-        return Migration([*(self._prepare() if work else ()), *work], self.rewrites, list(self._findings()))
+        first, last, findings = list(self._set(higher)), list(self._set(lower)), list(self._findings())
+        work = [*first, *self._build(), *self._drop(), *last]
+        if any(line.startswith(_DEFAULTS) for line in first):
+            findings.append(Finding("new-connections", "A default reaches only new connections.", _RECONNECT))
+        if any(line.startswith(_DEFAULTS) for line in last) and not self.subjects[0].table.scope.shape:
+            message = f"This lowers {', '.join(lower)} for searches that were not measured too, which may need more."
+            findings.append(Finding("lowers-a-default", message, "If there are any, leave that last step out."))
+        return Migration([*(self._prepare() if work else ()), *work], self.rewrites, findings)
 
     def _current(self, name: str) -> str:
         return self.subjects[0].settings.current(name) or ""
@@ -57,7 +65,7 @@ class Migrating:
             for line in dict.fromkeys(
                 line for one in self.subjects for line in one.how_to_apply({name: value}).split("\n")
             ):
-                if line.startswith(("ALTER DATABASE", "ALTER ROLE")) and self._is_lower(name, value) and self._others():
+                if line.startswith(_DEFAULTS) and self._is_lower(name, value) and self._others():
                     line = f"SET LOCAL {name} = {value};  -- in the application, since other indexes share the default"
                 yield line
 
@@ -71,7 +79,8 @@ class Migrating:
             table = next(table for table in self.tables if table.oid == today.column.index.table_oid)
             for index in indexes_of(self.candidate.recipe, self.menu):
                 yield from builder.concurrently(index, table)
-        if any(subject.is_filtered for subject in self.subjects):
+        is_built = today.replaced or self.candidate.change is not Change.REBUILD
+        if is_built and any(subject.is_filtered for subject in self.subjects):
             yield f"ANALYZE {today.column.index.table_name};"
 
     def _drop(self) -> Iterator[str]:

@@ -81,6 +81,7 @@ class Asked:
             call, names = call_of(written.numbered), [f"${n}" if n.isdigit() else f":{n}" for n in written.names]
             name = [*names, *call.literals].__getitem__
         before, after = call.template.sql, self.rewritten(call, form, shortlist) or call.template.sql
+        after = after.replace("::pg_catalog.bit(", "::bit(")
         return Rewrite(*(fill(sql, lambda slot: name(slot - 1)) for sql in (before, after)))
 
     def _naming(self, calls: Sequence[Call]) -> Callable[[int], str]:

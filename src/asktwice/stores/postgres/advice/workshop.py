@@ -178,11 +178,12 @@ class PostgresWorkshop(Workshop):
         return self._builds.scans(self._transaction)
 
     def migration(self, candidate: Candidate, settings: Settings, questions: Sequence[Sequence[Question]]) -> Migration:
+        is_new_or_our_own = candidate.change is Change.QUERY or candidate.shortlist
         with self._on_the_copy() as (_, parts):
             rewrites = [
                 self._asked(subject).shown(own, candidate.recipe.form, candidate.shortlist)
                 for at, ((_, subject), own) in enumerate(zip(parts, questions, strict=True))
-                if own and (self._is_rewritten(candidate, at) or (self._is_plain and candidate.change is Change.QUERY))
+                if own and (is_new_or_our_own if self._is_plain else self._is_rewritten(candidate, at))
             ]
         with self._on_the_source() as parts:
             return Migrating(
