@@ -38,6 +38,9 @@ for label, shape in (("one filter", len(base)), ("a filter for each query", (QUE
     for share in (0.1, 0.01, 0.001, 0.0001):
         mask = random.random(shape, np.float32) < share
         compare(f"{label}, keeping {share:.2%}", partial(exact_search, base, queries, 10, "cosine", mask=mask))
+for tenants in (10, 100, 1000):
+    mask = random.integers(tenants, size=(QUERIES, 1)) == random.integers(tenants, size=len(base))
+    compare(f"one of {tenants:,} tenants for each query", partial(exact_search, base, queries, 10, "cosine", mask=mask))
 for k in (10, 100):
     edges = exact_search(base, queries, k, "cosine").distances[:, -1]
     compare(f"the best head start, k = {k}", partial(search_within, base, queries, k, "cosine", None, edges), k)

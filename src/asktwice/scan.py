@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol, TypeAlias
 
+import numpy as np
+
 from asktwice.cluster import Workers
 from asktwice.exact import Oracle
 from asktwice.exact.merge import merge
@@ -40,10 +42,14 @@ class Search:
     base: str = ""  # what an error calls the rows
     in_parts: bool = False  # see Block.parts
 
+    @property
+    def lines(self) -> Ids | None:
+        return self.filters.of_query[: self.queries.shape[0]] if self.filters else None
+
     def oracle(self) -> Oracle | ByNearestPart:
         if self.in_parts:
             return ByNearestPart(self.queries, self.k, self.metric, self.returned, self.groups)
-        return Oracle(self.queries, self.k, self.metric, returned=self.returned, groups=self.groups)
+        return Oracle(self.queries, self.k, self.metric, returned=self.returned, groups=self.groups, lines=self.lines)
 
 
 def scan(searches: Sequence[Search], batches: Iterable[Batch], progress: Progress) -> Iterator[Step]:
@@ -56,9 +62,10 @@ def scan(searches: Sequence[Search], batches: Iterable[Batch], progress: Progres
             mask = None
             if (filters := search.filters) and len(block.ids):
                 if (key := (id(filters), id(block))) not in judged:
-                    judged = {key: filters.of_block(block)[filters.of_query]}
-                mask = judged[key][: search.queries.shape[0]]
-                matches[at] += int(mask.sum())
+                    judged = {key: filters.of_block(block)}
+                mask = judged[key]
+                matches[at] += int(np.count_nonzero(mask, axis=1)[search.lines].sum())
+                mask = mask[search.lines] if search.in_parts else mask
             try:
                 oracles[at].add(block, mask)
             except InputError as error:

@@ -58,7 +58,7 @@ def test_a_neighbour_that_rounding_hides_is_found(metric, side):
     assert np.array_equal(exact_search(base, queries, 3, metric).ids[:2], brute_force(base, queries[:2], 3, metric))
 
 
-@pytest.mark.parametrize("dimensions", [3, 64, 1027])
+@pytest.mark.parametrize("dimensions", [3, 64, 90, 1027])
 @pytest.mark.parametrize("metric", METRICS)
 def test_the_largest_codes_do_not_saturate(metric, dimensions):
     rng = np.random.default_rng(1)
@@ -114,6 +114,40 @@ def test_a_head_start_saves_work_and_changes_nothing(metric, work):
     assert np.array_equal(started.ids, plain.ids)
     assert np.array_equal(started.distances, plain.distances)
     assert work["measured"] < 0.7 * without
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_a_wrong_guess_from_a_sample_loses_nothing(metric, work, monkeypatch):
+    rng = np.random.default_rng(9)
+    base, queries = rng.normal(size=(30_000, 70)), rng.normal(size=(40, 70))
+    # The sample is every sixteenth row, so it takes these 30 for 480, and guesses far too near.
+    base[: 30 * 16 : 16] = queries[3] * (3 if metric == "ip" else 1) + rng.normal(scale=0.01, size=(30, 70))
+    found = exact_search(base, queries, 64, metric)
+    assert np.array_equal(found.ids, brute_force(base, queries, 64, metric))
+    guessing, work["measured"] = work["measured"], 0
+    monkeypatch.setattr("asktwice.exact.oracle.GUESS_FROM_K", 65)
+    assert np.array_equal(exact_search(base, queries, 64, metric).distances, found.distances)
+    assert guessing != work["measured"]
+    monkeypatch.undo()
+    monkeypatch.setattr(Oracle, "_mend", lambda *_: None)
+    assert not np.array_equal(exact_search(base, queries, 64, metric).ids[3], found.ids[3])
+
+
+@pytest.mark.parametrize("layout", ["C", "F", "reversed", "broadcast"])
+@pytest.mark.parametrize("tenants", [3, 40])
+def test_queries_that_share_filters_keep_their_own_rows_however_the_mask_lies_in_memory(tenants, layout):
+    rng = np.random.default_rng(10)
+    base, queries = rng.normal(size=(9000, 20)), rng.normal(size=(150, 20))
+    lines, each = np.arange(tenants)[:, None] == rng.integers(tenants, size=9000), rng.integers(tenants, size=150)
+    mask = {
+        "C": lines[each],
+        "F": np.asfortranarray(lines[each]),
+        "reversed": lines[each[::-1]][::-1],
+        "broadcast": np.broadcast_to(lines[0], (150, 9000)),
+    }[layout]
+    assert np.array_equal(exact_search(base, queries, 5, mask=mask).ids, brute_force(base, queries, 5, "l2", mask))
+    (oracle := Oracle(queries, 5, Metric.L2, lines=each)).add(Block(np.arange(9000), base), lines)
+    assert np.array_equal(oracle.finish().nearest.ids, brute_force(base, queries, 5, "l2", lines[each]))
 
 
 @pytest.mark.parametrize("k", [1, 7])

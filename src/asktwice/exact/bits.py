@@ -19,13 +19,16 @@ class BitTile:
     def __init__(self, vectors: Vectors, metric: Metric, scratch: Scratch) -> None:
         self._metric, self._scratch = metric, scratch
         packed = vectors if vectors.dtype == np.uint8 else np.packbits(as_bits(vectors, metric), axis=1)
-        padded = np.zeros((len(packed), -(-packed.shape[1] // 8) * 8), np.uint8)
-        padded[:, : packed.shape[1]] = packed
-        self._words = padded.view(np.uint64)
-        self._counts: Floats = np.bitwise_count(self._words).sum(axis=1, dtype=np.float64)
-        self.norms: Floats = np.sqrt(self._counts)
+        if packed.shape[1] % 8:
+            packed = np.pad(packed, ((0, 0), (0, -packed.shape[1] % 8)))
+        self._words = np.require(np.ascontiguousarray(packed).view(np.uint64), requirements="A")
+        each, self._counts = np.arange(len(packed), dtype=np.int32), np.empty(len(packed))
+        kernels.count_shared(self._words, self._words, each, each, self._counts)
         self.defined = np.ones(len(packed), np.bool_)
         self._strips: tuple[slice, Words] | None = None
+
+    def norms(self, rows: Positions) -> Floats:
+        return np.sqrt(self._counts)
 
     def distances(self, queries: Self, which: Positions, rows: Positions) -> Floats:
         shared = np.empty(len(rows))
@@ -35,7 +38,7 @@ class BitTile:
     def screens(self, queries: Self, which: slice, rows: slice, edges: Floats) -> Iterator[Bounds]:
         # The key is the distance rounded to float32, and a score is exactly its negation.
         if self._strips is None or self._strips[0] != rows:
-            self._strips = rows, _in_strips(self._words[rows])
+            self._strips = rows, self._in_strips(self._words[rows])
         scores = self._scratch.array("scores", (len(edges), rows.stop - rows.start), np.float32)
         kernels.negated_bit_distances(
             queries._words[which],
@@ -48,10 +51,10 @@ class BitTile:
         )
         yield exact_bounds(scores, edges.astype(np.float32).astype(np.float64))
 
-
-def _in_strips(words: Words) -> Words:
-    padded = np.pad(words, ((0, -len(words) % STRIP_ROWS), (0, 0)))
-    return padded.reshape(-1, STRIP_ROWS, words.shape[1]).transpose(0, 2, 1).copy()
+    def _in_strips(self, words: Words) -> Words:
+        strips = self._scratch.array("strips", (-(-len(words) // STRIP_ROWS), words.shape[1], STRIP_ROWS), np.uint64)
+        kernels.lay_in_strips(words, strips)
+        return strips
 
 
 def as_bits(values: NDArray[Any], metric: Metric) -> NDArray[np.bool_]:

@@ -37,18 +37,27 @@ class DenseTile:
     def __init__(self, vectors: Vectors, metric: Metric, scratch: Scratch) -> None:
         self._metric, self._scratch = metric, scratch
         self._values = _as_floats(vectors, scratch)
-        self.norms: Floats = np.empty(len(self._values))
-        each = np.arange(len(self._values), dtype=np.int32)
-        kernels.sum_pairs(self._values, self._values, each, each, 0, self.norms)
-        np.sqrt(self.norms, out=self.norms)
-        self.defined = np.isfinite(self.norms)
-        # A norm can overflow though every value is finite.
-        self.defined[~self.defined] = np.isfinite(self._values[~self.defined]).all(axis=1)
+        # Screens take lengths summed in any order. The exact ones are slower, and few rows need them.
+        self._lengths: Floats = np.empty(len(self._values))
+        kernels.sum_squares(self._values, self._lengths)
+        np.sqrt(self._lengths, out=self._lengths)
+        self._norms = np.full(len(self._values), np.nan)
+        self.defined = np.isfinite(self._lengths)
+        if not self.defined.all():  # a length can overflow though every value is finite
+            self.defined[~self.defined] = np.isfinite(self._values[~self.defined]).all(axis=1)
         if metric is Metric.COSINE:
-            self.defined &= self.norms > 0
+            self.defined &= self._lengths > 0
         self.has_sieve = bool(byte_products()) and metric is not Metric.L1 and vectors.shape[1] <= sieve.MOST_DIMENSIONS
         self._moved: dict[type, tuple[Screened, Floats]] = {}
         self._coded: tuple[sieve.Coded, Floats] | None = None
+
+    def norms(self, rows: Positions) -> Floats:
+        wanted = np.zeros(len(self._norms), np.bool_)
+        wanted[rows] = True
+        if len(new := np.flatnonzero(wanted & np.isnan(self._norms)).astype(np.int32)):
+            kernels.sum_pairs(self._values, self._values, new, new, 0, sums := np.empty(len(new)))
+            self._norms[new] = np.sqrt(sums)
+        return self._norms
 
     def distances(self, queries: Self, which: Positions, rows: Positions) -> Floats:
         power = {Metric.L1: 1, Metric.L2: 2}.get(self._metric, 0)
@@ -64,11 +73,11 @@ class DenseTile:
             sums = summed(which[new], rows[new])[np.cumsum(new) - 1]
         else:
             sums = summed(which, rows)
-        return distances_from_sums(self._metric, sums, queries.norms, self.norms, which, rows)
+        return distances_from_sums(self._metric, sums, queries.norms(which), self.norms(rows), which, rows)
 
     def surplus(self, ids: Ids, groups: Ids, k: int) -> Ids:
         """The rows that are the same as k others of their group with lower ids, which no screen could rule out."""
-        norms = np.sort(self.norms)
+        norms = np.sort(self._lengths)
         if not (norms[k + FEW_TWINS :] == norms[: -k - FEW_TWINS]).any():
             return np.empty(0, np.int64)
         marks = np.empty(len(ids))
@@ -86,10 +95,9 @@ class DenseTile:
         # The queries are rounded once, so their frame serves every tile. Under ip they are not centred.
         frame = self._row_frame if self._metric is Metric.IP else queries._query_frame
         if self._coded is None:
-            moved, squares = self._move_rows(frame, "sifted", np.float32)
-            products = byte_products()
+            products, by = byte_products(), factors(self._metric, self._lengths, frame.scale, of_queries=False)
             assert products is not None
-            self._coded = sifting.code_rows(moved, squares, not products.vnni, self._scratch), squares
+            self._coded = sifting.code_rows(self._values, by, frame.centre, not products.vnni, self._scratch)
         (coded, row_squares), (panels, query_squares) = self._coded, queries._panels
         bounds = self._bounds(_NO_SCORES, queries, which, query_squares[which], rows, row_squares, edges, frame)
         return sifting.sift(panels, which.start, coded.starting_at(rows.start), bounds, k, allowed, self._scratch)
@@ -103,10 +111,13 @@ class DenseTile:
     def _screen(self, queries: Self, which: slice, rows: slice, edges: Floats, precision: type) -> Bounds:
         frame = self._row_frame
         if precision not in self._moved:
-            self._moved = {precision: self._move_rows(frame, "rows", precision)}
+            self._moved = {precision: self._move_rows(frame, precision)}
         all_moved, row_squares = self._moved[precision]
         moved_rows = all_moved[rows]
-        moved_queries, query_squares = queries._move_queries(which, frame, self._scratch, precision)
+        values, by, centre = queries._as_queries(which, frame)
+        moved_queries, query_squares = _move(
+            values, by, centre, self._scratch.array("queries", values.shape, precision)
+        )
         scores = self._scratch.array("scores", (len(moved_queries), len(moved_rows)), precision)
         if self._metric is Metric.L1:
             kernels.negated_l1(moved_queries, moved_rows, scores)
@@ -131,8 +142,8 @@ class DenseTile:
         return bound(
             self._metric,
             scores,
-            Moved(queries.norms[which], query_squares),
-            Moved(self.norms[rows], row_squares[rows]),
+            Moved(queries._lengths[which], query_squares),
+            Moved(self._lengths[rows], row_squares[rows]),
             edges,
             len(frame.centre),
             scale=frame.scale,
@@ -142,8 +153,7 @@ class DenseTile:
 
     @cached_property
     def _panels(self) -> tuple[sieve.Panels, Floats]:
-        moved, squares = self._move_queries(slice(None), self._query_frame, Scratch(), np.float32)
-        return sifting.code_queries(moved, squares), squares
+        return sifting.code_queries(*self._as_queries(slice(None), self._query_frame))
 
     @cached_property
     def _query_frame(self) -> _Frame:
@@ -155,7 +165,7 @@ class DenseTile:
 
     def _frame(self, sample_size: int) -> _Frame:
         spread = slice(None, None, -(-len(self._values) // sample_size))
-        norms = self.norms[spread]
+        norms = self._lengths[spread]
         sizes = np.sort(np.clip(norms[norms > 0], 1 / SAFE_LENGTH, SAFE_LENGTH))
         scale = float(np.ldexp(1.0, -np.frexp(sizes[len(sizes) // 2])[1])) if len(sizes) else 1.0
         sample = self._values[spread] * factors(self._metric, norms, scale, of_queries=False)[:, None]
@@ -168,14 +178,14 @@ class DenseTile:
         twins = [first.setdefault(row.tobytes(), place) for place, row in enumerate(self._values)]
         return np.array(twins, np.int32)
 
-    def _move_rows(self, frame: _Frame, name: str, precision: type) -> tuple[Screened, Floats]:
-        by = factors(self._metric, self.norms, frame.scale, of_queries=False)
-        return _move(self._values, by, frame.centre, self._scratch.array(name, self._values.shape, precision))
+    def _move_rows(self, frame: _Frame, precision: type) -> tuple[Screened, Floats]:
+        by = factors(self._metric, self._lengths, frame.scale, of_queries=False)
+        return _move(self._values, by, frame.centre, self._scratch.array("rows", self._values.shape, precision))
 
-    def _move_queries(self, which: slice, frame: _Frame, scratch: Scratch, precision: type) -> tuple[Screened, Floats]:
-        values, by = self._values[which], factors(self._metric, self.norms[which], frame.scale, of_queries=True)
+    def _as_queries(self, which: slice, frame: _Frame) -> tuple[Screened, Floats, Floats]:
+        """Their values, factors and centre."""
         centre = np.zeros_like(frame.centre) if self._metric is Metric.IP else frame.centre
-        return _move(values, by, centre, scratch.array("queries", values.shape, precision))
+        return self._values[which], factors(self._metric, self._lengths[which], frame.scale, of_queries=True), centre
 
 
 def _move(values: Screened, by: Floats, centre: Floats, moved: Screened) -> tuple[Screened, Floats]:

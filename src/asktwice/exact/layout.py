@@ -77,5 +77,5 @@ def row_norms(vectors: Vectors) -> Floats:
     norms, form, scratch = np.empty(vectors.shape[0]), tile_form(Metric.L2, vectors), Scratch()
     with np.errstate(all="ignore"):
         for rows in cut(vectors, np.arange(len(norms))):
-            norms[rows] = form(vectors[as_run(rows)], Metric.L2, scratch).norms
+            norms[rows] = form(vectors[as_run(rows)], Metric.L2, scratch).norms(np.arange(len(rows), dtype=np.int32))
     return norms

@@ -1,9 +1,10 @@
 """Which queries may have which rows, as one bit a pair."""
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
-from asktwice.exact.arrays import Allowed, Positions
+from asktwice.exact.arrays import PACKED_ROWS, Allowed, Positions
 from asktwice.exact.compiled import kernels
 from asktwice.exact.processor import PANEL
 from asktwice.exact.threads import run_all, thread_count
@@ -15,15 +16,19 @@ EVERY_PAIR: Allowed = np.empty((0, 0), np.uint32)
 THREADED_PAIRS = 2**23
 
 
-def pack(mask: Mask, queries: Ids) -> Allowed:
-    """The lines of a (queries, rows) mask, in the given order."""
-    allowed = np.zeros((-(-len(queries) // PANEL), mask.shape[1]), np.uint32)
+def pack(mask: Mask, lines: Ids) -> Allowed:
+    """These lines of a mask, one for each query. It is read where it lies, since it may be large."""
+    allowed = np.zeros((-(-len(lines) // PANEL), mask.shape[1]), np.uint32)
+    if mask.strides[1] != 1 or mask.strides[0] < 0:
+        mask = mask.copy(order="C")
+    starts = lines * mask.strides[0]
+    flat = as_strided(mask.view(np.uint8), (int(starts.max()) + mask.shape[1],), (1,), writeable=False)
 
     def pack_panel(panel: int) -> None:
-        lines = np.ascontiguousarray(mask[queries[panel * PANEL : (panel + 1) * PANEL]])
-        kernels.pack_panel(lines.view(np.uint8), allowed[panel])
+        own = starts[panel * PANEL : (panel + 1) * PANEL]
+        kernels.pack_panel(flat, own, np.empty(PACKED_ROWS, np.uint8), allowed[panel])
 
-    run_all(pack_panel, range(len(allowed)), thread_count() if mask.size >= THREADED_PAIRS else 1)
+    run_all(pack_panel, range(len(allowed)), thread_count() if len(lines) * mask.shape[1] >= THREADED_PAIRS else 1)
     return allowed
 
 
@@ -32,7 +37,7 @@ def of_rows(allowed: Allowed, rows: slice | Ids) -> Allowed:
 
 
 def count(allowed: Allowed) -> int:
-    return int(np.bitwise_count(allowed).sum(dtype=np.int64))
+    return kernels.count_pairs(allowed.ravel())
 
 
 def holds(allowed: Allowed, queries: Ids, rows: Ids) -> Mask:

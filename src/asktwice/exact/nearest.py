@@ -19,16 +19,23 @@ class Nearest:
         self._distances = np.full((queries, k), np.inf)
         self._norms = np.zeros((queries, k))
         self._lock = threading.Lock()
+        self.is_empty = not np.isfinite(within).any()  # nothing is known of any edge
+        self.guess: Floats | None = None  # as `within`, but whoever sets it must check it afterwards
 
     def edges(self, span: slice) -> Floats:
         """For some queries, a distance beyond which no row is wanted; inf until one is known."""
         with self._lock:
-            return np.asarray(np.fmin(self._distances[span, 0], self._within[span]))
+            within = self._within if self.guess is None else self.guess
+            return np.asarray(np.fmin(self._distances[span, 0], within[span]))
 
     def offer(self, queries: Positions, rows: Positions, distances: Floats, ids: Ids, norms: Floats) -> None:
         """Offer pairs, whose `rows` index the `ids` and `norms` of a tile."""
         with self._lock:
+            self.is_empty = False
             kernels.push(self._ids, self._distances, self._norms, queries, rows, distances, ids.view(np.uint64), norms)
+
+    def put(self, queries: Ids, lists: "Nearest") -> None:
+        self._ids[queries], self._distances[queries], self._norms[queries] = lists._ids, lists._distances, lists._norms
 
     def ranked(self, places: Ids, total: int) -> Ranked:
         """The lists in order, at `places` among `total` lists that are otherwise empty."""

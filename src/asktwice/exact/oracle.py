@@ -1,5 +1,7 @@
 """Fold blocks of rows into each query's exact top-k."""
 
+import copy
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -34,6 +36,9 @@ THREADED_PAIRS, THREADED_ROWS = 2**17, 2**12
 MEASURE_COST_BESIDE_SIEVE = 150
 # Pairs measured at one time.
 PAIR_SPAN = 2**17
+# A guess takes every so-manieth row, and is too near about once in 10,000 queries. It pays from this k, if
+# the sample has this many rows for each that it keeps.
+GUESS_STRIDE, GUESS_DEVIATIONS, GUESS_FROM_K, GUESS_FROM_ROWS = 16, 4.5, 32, 16
 
 
 @dataclass(frozen=True)
@@ -57,6 +62,9 @@ class Oracle:
 
     `within` is a head start: for each query, a distance that k eligible rows are known to be within, by the
     oracle's own arithmetic. Rows beyond it may be left out, so those k must be added or merged in too.
+
+    `lines` gives each query's line in the masks of `add`, where several share one. Queries with one line, or
+    else of one of `kinds`, are screened side by side, so that rows which none of them may have cost nothing.
     """
 
     def __init__(
@@ -68,6 +76,8 @@ class Oracle:
         returned: Ids | None = None,
         groups: Ids | None = None,
         within: Floats | None = None,
+        lines: Ids | None = None,
+        kinds: Ids | None = None,
     ) -> None:
         vectors = as_matrix(queries)
         if vectors.ndim != 2:
@@ -85,7 +95,9 @@ class Oracle:
         # From here on a query is its position among those that have distances, in order of group.
         with np.errstate(all="ignore"):
             usable = np.flatnonzero(tile_form(self._metric, vectors)(vectors, self._metric, Scratch()).defined)
-        self._places = usable[np.argsort(groups[usable], kind="stable")]
+        lines = np.arange(self._count) if lines is None else np.asarray(lines, np.int64)
+        self._places = usable[np.lexsort(((lines if kinds is None else kinds)[usable], groups[usable]))]
+        self._lines, self._fewest_lines = lines[self._places], int(lines.max(initial=-1)) + 1
         self._groups = groups[self._places]
         self._vectors = vectors[self._places]
         self._queries: dict[type[Tile], Tile] = {}
@@ -98,7 +110,7 @@ class Oracle:
         self._rows = 0
 
     def add(self, block: Block, mask: Mask | None = None) -> Ids:
-        """Scan a block. `mask` says which rows are eligible: (rows,) for all queries, or (queries, rows).
+        """Scan a block. `mask` says which rows are eligible: (rows,) for all queries, or (lines, rows).
 
         Returns the places in the block of the eligible rows that have no distances.
         """
@@ -112,12 +124,41 @@ class Oracle:
                 self._queries[form] = form(self._vectors, self._metric, Scratch())
         undefined = [np.empty(0, np.int64)]
         for slab in spans(len(block.ids), SLAB_ROWS):
-            allowed = masks.pack(mask[:, slab], self._places) if mask is not None and mask.ndim == 2 else EVERY_PAIR
+            allowed = masks.pack(mask[:, slab], self._lines) if mask is not None and mask.ndim == 2 else EVERY_PAIR
             places, pairs = self._eligible(block, mask, allowed, slab)
             threads = thread_count() if pairs >= THREADED_PAIRS or len(places) >= THREADED_ROWS else 1
+            is_plain = form is DenseTile and not (allowed.size or self._grouped)
+            guessed = self._guess(block, places, threads) if is_plain and self._nearest.is_empty else None
             scan = partial(self._scan, form, block, allowed, slab.start, undefined)
             run_all(scan, cut(block.vectors, places, threads), threads)
+            if guessed is not None:
+                self._mend(guessed, block, places)
         return np.sort(np.concatenate(undefined))
+
+    def _guess(self, block: Block, places: Ids, threads: int) -> Floats | None:
+        """Start from a distance that k of these rows are very likely within, judging by a sample of them.
+
+        Without it the first rows are nearly all among the k nearest so far, and each must be measured.
+        """
+        expected = self._k / GUESS_STRIDE
+        rank, sample = math.ceil(expected + GUESS_DEVIATIONS * math.sqrt(expected)), places[::GUESS_STRIDE]
+        if self._k < GUESS_FROM_K or len(sample) < GUESS_FROM_ROWS * rank:
+            return None
+        pilot = copy.copy(self)
+        pilot._k, pilot._nearest = rank, Nearest(len(self._places), rank, np.full(len(self._places), np.inf))
+        pilot._returned = Returned(np.empty((self._count, 0), np.int64), self._places)
+        run_all(partial(pilot._scan, DenseTile, block, EVERY_PAIR, 0, []), cut(block.vectors, sample, threads), threads)
+        self._nearest.guess = pilot._nearest.edges(slice(None))
+        return self._nearest.guess
+
+    def _mend(self, guessed: Floats, block: Block, places: Ids) -> None:
+        """A list that ends within its guess has lost nothing by it. The others are made again, with no guess."""
+        self._nearest.guess = None
+        if len(wrong := np.flatnonzero(self._nearest.edges(slice(None)) > guessed)):
+            again = Oracle(self._vectors[wrong], self._k, self._metric)
+            again._nearest.is_empty = False
+            again.add(Block(block.ids[places], block.vectors[as_run(places)]))
+            self._nearest.put(wrong, again._nearest)
 
     def finish(self) -> Truth:
         """What has been found so far."""
@@ -135,8 +176,9 @@ class Oracle:
             raise ValueError("The queries have groups, so a block needs a group for each row.")
         if mask is not None:
             mask = np.asarray(mask)
-            if mask.shape not in ((size,), (self._count, size)) or (mask.size and mask.dtype != np.bool_):
-                raise ValueError(f"A mask must be bool, of shape ({size},) or ({self._count}, {size}).")
+            fits = mask.shape == (size,) or (mask.shape[1:] == (size,) and len(mask) >= self._fewest_lines)
+            if not fits or (mask.size and mask.dtype != np.bool_):
+                raise ValueError(f"A mask must be bool, of shape ({size},) or ({self._fewest_lines}, {size}).")
         return Block(ids, vectors, np.asarray(block.groups) if self._grouped else None), mask
 
     def _eligible(self, block: Block, mask: Mask | None, allowed: Allowed, slab: slice) -> tuple[Ids, int]:
@@ -178,7 +220,7 @@ class Oracle:
             for queries, found in self._candidates(rows):
                 for span in spans(len(found), PAIR_SPAN):
                     distances = self._measure(rows, queries[span], found[span])
-                    self._nearest.offer(queries[span], found[span], distances, rows.ids, tile.norms)
+                    self._nearest.offer(queries[span], found[span], distances, rows.ids, tile.norms(found[span]))
         self._idle_scratch.append(scratch)
 
     def _candidates(self, rows: _Rows) -> Iterator[tuple[Positions, Positions]]:
@@ -237,8 +279,8 @@ class Oracle:
         if len(found):
             allowed = self._allowed(rows, queries, found)
             queries, ranks, found = queries[allowed], ranks[allowed], found[allowed]
-            distances = self._measure(rows, queries.astype(np.int32), found.astype(np.int32))
-            self._returned.record(queries, ranks, distances, rows.tile.norms[found])
+            distances = self._measure(rows, queries.astype(np.int32), places := found.astype(np.int32))
+            self._returned.record(queries, ranks, distances, rows.tile.norms(places)[found])
 
     def _allowed(self, rows: _Rows, queries: Ids, found: Ids) -> Mask:
         return np.asarray((self._groups[queries] == rows.groups[found]) & masks.holds(rows.allowed, queries, found))

@@ -49,8 +49,10 @@ def search_within(
     _require_finite(queries, "Query", np.arange(queries.shape[0]))
     if metric is Metric.COSINE and len(zero := np.flatnonzero(row_norms(queries) == 0)):
         raise InputError(f"Query {zero[0]} has length zero, so it has no cosine. Drop it, or use l2 or ip.")
-    oracle = Oracle(queries, k, metric, within=within)
     eligible = None if mask is None else _mask(mask, queries.shape[0])
+    # Queries whose masks start at the same row are likely to share a filter.
+    kinds = eligible.argmax(axis=1) if eligible is not None and eligible.ndim == 2 and eligible.size else None
+    oracle = Oracle(queries, k, metric, within=within, kinds=kinds)
 
     seen = 0
     for block in _blocks(base):

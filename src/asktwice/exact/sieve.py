@@ -67,6 +67,7 @@ class Budget(NamedTuple):
     spare: int
     pairs_a_product: int
     pairs_a_survivor: int
+    few: int  # matches of a mask in a block, whose float32 products cost less than the block's bytes
 
 
 class Workspace(NamedTuple):
@@ -74,6 +75,8 @@ class Workspace(NamedTuple):
     rows: Positions
     lowers: Floats
     hits: NDArray[np.uint32]  # of one block
+    picked: Positions  # its rows, under a mask
+    block: Coded  # and those side by side
     terms: Singles  # of one panel: step, error, length and bar
     bars: Floats
     widths: Floats

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from asktwice.exact.arrays import Allowed, Positions, Singles
+from asktwice.exact.arrays import Allowed, Positions, Screened, Singles
 from asktwice.exact.bounds import MEASURE_COST, Bounds
 from asktwice.exact.compiled import kernels
 from asktwice.exact.processor import BLOCK_ROWS, PANEL, RUN
@@ -16,30 +16,36 @@ from asktwice.model.vectors import Floats
 PRODUCT_COST = 12
 # Pairs that a panel may waste whatever its size, since falling back has a price too.
 SPARE_PAIRS = 1024
+FEW_MATCHES = 24
 MOST_SURVIVORS = 2**18
 
 
-def code_rows(moved: Singles, squares: Floats, in_runs: bool, scratch: Scratch) -> Coded:
-    size, width = len(moved) + max(BLOCK_ROWS, PANEL), -(-moved.shape[1] // RUN) * RUN
-    coded = Coded(
+def _room(moved: Singles, size: int, scratch: Scratch, name: str = "") -> Coded:
+    return Coded(
         moved,
-        scratch.array("codes", (size, width), np.int8),
-        scratch.array("offsets", (size,), np.int32),
-        scratch.array("terms", (size, 4), np.float32),
+        scratch.array(f"{name}codes", (size, -(-moved.shape[1] // RUN) * RUN), np.int8),
+        scratch.array(f"{name}offsets", (size,), np.int32),
+        scratch.array(f"{name}terms", (size, 4), np.float32),
     )
+
+
+def code_rows(values: Screened, by: Floats, centre: Floats, in_runs: bool, scratch: Scratch) -> tuple[Coded, Floats]:
+    """Moved and rounded, with the squares of their moved lengths."""
+    moved, squares = scratch.array("sifted", values.shape, np.float32), np.empty(len(values))
+    coded = _room(moved, len(moved) + max(BLOCK_ROWS, PANEL), scratch)
     coded.terms[len(moved) :] = 0, 0, 0, np.inf
-    kernels.quantise(coded, squares, in_runs)
-    return coded
+    kernels.quantise(values, by, centre, coded, squares, in_runs)
+    return coded, squares
 
 
-def code_queries(moved: Singles, squares: Floats) -> Panels:
-    coded, panels = code_rows(moved, squares, False, Scratch()), -(-len(moved) // PANEL)
+def code_queries(values: Screened, by: Floats, centre: Floats) -> tuple[Panels, Floats]:
+    (coded, squares), panels = code_rows(values, by, centre, False, Scratch()), -(-len(values) // PANEL)
     raised = coded.codes[: panels * PANEL].view(np.uint8) ^ np.uint8(QUERY_OFFSET)
     fours = raised.view(np.uint32).reshape(panels, PANEL, -1).transpose(0, 2, 1)
     codes = Scratch().array("codes", fours.shape, np.uint32)
     codes[:] = fours
     terms = coded.terms[: panels * PANEL].reshape(panels, PANEL, 4).transpose(0, 2, 1).copy()
-    return Panels(moved, codes.view(np.uint8).reshape(panels, -1), terms)
+    return Panels(coded.moved, codes.view(np.uint8).reshape(panels, -1), terms), squares
 
 
 @dataclass(frozen=True)
@@ -61,12 +67,14 @@ def sift(
         pairs[1],
         scratch.array("lowers", (room,), np.float64),
         scratch.array("hits", (BLOCK_ROWS,), np.uint32),
+        scratch.array("picked", (BLOCK_ROWS,), np.int32),
+        _room(rows.moved, BLOCK_ROWS, scratch, "block "),
         scratch.array("panel", (4, PANEL), np.float32),
         lanes[0],
         lanes[1],
         scratch.array("heaps", (PANEL, min(k, size)), np.float64),
     )
-    budget, reached = Budget(SPARE_PAIRS, PRODUCT_COST, MEASURE_COST), np.empty(1, np.int32)
+    budget, reached = Budget(SPARE_PAIRS, PRODUCT_COST, MEASURE_COST, FEW_MATCHES), np.empty(1, np.int32)
     low, high = bounds.row_low, bounds.row_high
     count = kernels.sift(queries, first, bounds.bars, bounds.widths, rows, low, high, allowed, budget, work, reached)
     return Sifted(pairs[0, :count], pairs[1, :count], int(reached[0]))

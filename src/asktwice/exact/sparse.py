@@ -32,10 +32,13 @@ class SparseTile:
         self._size = matrix.shape[0]
         self._owners = np.repeat(np.arange(self._size), np.diff(matrix.indptr))
         self._sizes = self._sum_rows(np.abs(values))
-        self.norms: Floats = np.sqrt(self._sum_rows(values * values))
+        self._norms: Floats = np.sqrt(self._sum_rows(values * values))
         self.defined = self._sum_rows(1.0 * ~np.isfinite(values)) == 0
         if metric is Metric.COSINE:
-            self.defined &= self.norms > 0
+            self.defined &= self._norms > 0
+
+    def norms(self, rows: Positions) -> Floats:
+        return self._norms
 
     def distances(self, queries: Self, which: Positions, rows: Positions) -> Floats:
         sums = np.empty(len(rows))
@@ -43,11 +46,11 @@ class SparseTile:
         kernels.sum_sparse_pairs(queries._entries, self._entries, which, rows, power, sums)
         if self._metric.on_bits:
             return bit_distances(self._metric, sums, queries._sizes[which] + self._sizes[rows])
-        return distances_from_sums(self._metric, sums, queries.norms, self.norms, which, rows)
+        return distances_from_sums(self._metric, sums, queries._norms, self._norms, which, rows)
 
     def screens(self, queries: Self, which: slice, rows: slice, edges: Floats) -> Iterator[Bounds]:
         metric, terms = self._metric, self._longest + queries._longest
-        query_norms, row_norms = queries.norms[which], self.norms[rows]
+        query_norms, row_norms = queries._norms[which], self._norms[rows]
         query_factors = factors(metric, query_norms, 1.0, of_queries=True)
         row_factors = factors(metric, row_norms, 1.0, of_queries=False)
         scores = self._overlaps(queries, which, rows, query_factors)
@@ -84,7 +87,7 @@ class SparseTile:
         _, columns, values = self._entries
         order = np.argsort(columns, kind="stable")
         owners = self._owners[order]
-        scaled = values[order] * factors(self._metric, self.norms, 1.0, of_queries=False)[owners]
+        scaled = values[order] * factors(self._metric, self._norms, 1.0, of_queries=False)[owners]
         return columns[order], owners, scaled
 
     def _sum_rows(self, values: Floats) -> Floats:

@@ -16,10 +16,12 @@ from asktwice.model.vectors import Floats, Vectors
 class Tile(Protocol):
     """Some vectors in the form that kernels read. Queries are held in the same form as rows."""
 
-    norms: Floats
     defined: Mask  # which vectors have distances: finite ones, and under cosine not zero
 
     def __init__(self, vectors: Vectors, metric: Metric, scratch: Scratch) -> None: ...
+
+    def norms(self, rows: Positions) -> Floats:
+        """An entry for each vector, of which at least these hold its length."""
 
     def distances(self, queries: Self, which: Positions, rows: Positions) -> Floats:
         """The float64 distance of each pair, which depends on nothing but its two vectors."""

@@ -19,6 +19,15 @@ def count_shared(queries: Words, words: Words, which: Positions, rows: Positions
 
 
 @kernel
+def lay_in_strips(words: Words, strips: Words) -> None:
+    for strip in range(len(strips)):
+        some, columns = words[strip * STRIP_ROWS : (strip + 1) * STRIP_ROWS], strips[strip]
+        for word in range(words.shape[1]):
+            for row in range(len(some)):
+                columns[word, row] = some[row, word]
+
+
+@kernel
 def negated_bit_distances(
     queries: Words,
     strips: Words,

@@ -24,14 +24,28 @@ def widen_halves(halves: NDArray[np.uint16], singles: NDArray[np.float32]) -> No
 
 
 @reordering_kernel
+def sum_squares(values: Screened, sums: Floats) -> None:
+    for row in range(len(values)):
+        total = 0.0
+        for column in range(values.shape[1]):
+            total += np.float64(values[row, column]) * np.float64(values[row, column])
+        sums[row] = total
+
+
+@reordering_kernel
+def move(values: Screened, factor: float, centre: Floats, moved: Screened) -> float:
+    total = 0.0
+    for column in range(len(centre)):
+        value = values[column] * factor - centre[column]
+        moved[column] = value
+        total += value * value
+    return total
+
+
+@kernel
 def scale_and_centre(values: Screened, by: Floats, centre: Floats, moved: Screened, squares: Floats) -> None:
     for row in range(len(values)):
-        factor, total = by[row], 0.0
-        for column in range(len(centre)):
-            value = values[row, column] * factor - centre[column]
-            moved[row, column] = value
-            total += value * value
-        squares[row] = total
+        squares[row] = move(values[row], by[row], centre, moved[row])
 
 
 @reordering_kernel

@@ -8,12 +8,13 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from asktwice.exact.processor import BLOCK_ROWS, PANEL, ByteProducts, byte_products
+from asktwice.exact.processor import BLOCK_ROWS, PANEL, RUN, ByteProducts, byte_products
 
 _BYTE, _SHORT, _WORD, _INDEX = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 _FLOAT = ir.FloatType()
 # Registers of queries in one pass.
 _ACROSS = 2
+STRETCH = 4 * RUN
 
 
 class _Emitter:
@@ -98,11 +99,20 @@ class _Emitter:
 
 
 def _sift_block(
-    _typing: Any, codes: Any, offsets: Any, row_terms: Any, panel: Any, query_terms: Any, hits: Any, _first: Any
+    _typing: Any,
+    codes: Any,
+    offsets: Any,
+    terms: Any,
+    panel: Any,
+    query_terms: Any,
+    hits: Any,
+    _first: Any,
+    _lanes: Any,
 ) -> Any:
     """For BLOCK_ROWS rows from `first`, set the bit in `hits` of each query that the bound lets pass.
 
-    Returns 0 if there is none. The test is the one that `sieve.py` proves.
+    Only the bits of the first `lanes` queries mean anything. Returns 0 if there is none.
+    The test is the one that `sieve.py` proves.
     """
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -111,19 +121,61 @@ def _sift_block(
         emitter = _Emitter(builder, form)
         arrays = [
             context.make_array(kind)(context, builder, value)
-            for kind, value in zip(signature.args[:-1], arguments, strict=False)
+            for kind, value in zip(signature.args[:-2], arguments, strict=False)
         ]
         width, data = builder.extract_value(arrays[0].shape, 1), [array.data for array in arrays]
         found = cgutils.alloca_once_value(builder, _WORD(0))
         with (
             cgutils.for_range_slice(builder, _INDEX(0), _INDEX(BLOCK_ROWS), _INDEX(emitter.down)) as (place, _),
-            cgutils.for_range_slice(builder, _INDEX(0), _INDEX(PANEL), _INDEX(_ACROSS * emitter.lanes)) as (lane, _),
+            cgutils.for_range_slice(builder, _INDEX(0), arguments[-1], _INDEX(_ACROSS * emitter.lanes)) as (lane, _),
         ):
-            passed = emitter.one_pass(data, width, builder.add(arguments[-1], place), place, lane)
+            passed = emitter.one_pass(data, width, builder.add(arguments[-2], place), place, lane)
             builder.store(builder.or_(builder.load(found), passed), found)
         return builder.load(found)
 
-    return types.uint32(codes, offsets, row_terms, panel, query_terms, hits, types.int64), emit
+    return types.uint32(codes, offsets, terms, panel, query_terms, hits, types.int64, types.int64), emit
 
 
 sift_block: Any = intrinsic(_sift_block)
+
+
+def _heaviest_runs(_typing: Any, values: Any) -> Any:
+    """Twice the most that values of one sign come to, among any that share a 16-bit sum, in whole STRETCHes."""
+
+    def emit(context: Any, b: Any, signature: Any, arguments: Any) -> Any:
+        array, eight = context.make_array(signature.args[0])(context, b, arguments[0]), ir.VectorType(_FLOAT, 8)
+        fabs = cgutils.get_or_insert_function(b.module, ir.FunctionType(eight, [eight]), "llvm.fabs.v8f32")
+
+        def pick(left: Any, right: Any, *places: int) -> Any:
+            return b.shuffle_vector(left, right, ir.VectorType(_WORD, 8)(list(places)))
+
+        def larger(left: Any, right: Any) -> Any:
+            return b.select(b.fcmp_ordered(">", left, right), left, right)
+
+        def sums(parts: list[Any]) -> Any:
+            """Of columns 0, 1, 4, 5, ... and of 2, 3, 6, 7, ... of each of four runs."""
+            runs = [b.fadd(*parts[at : at + 2]) for at in range(0, 8, 2)]
+            twos = [
+                b.fadd(pick(*pair, 0, 2, 8, 10, 4, 6, 12, 14), pick(*pair, 1, 3, 9, 11, 5, 7, 13, 15))
+                for pair in (runs[:2], runs[2:])
+            ]
+            return b.fadd(pick(*twos, 0, 1, 2, 3, 8, 9, 10, 11), pick(*twos, 4, 5, 6, 7, 12, 13, 14, 15))
+
+        most, whole = (
+            cgutils.alloca_once_value(b, eight(None)),
+            b.and_(b.extract_value(array.shape, 0), _INDEX(-STRETCH)),
+        )
+        with cgutils.for_range_slice(b, _INDEX(0), whole, _INDEX(STRETCH)) as (column, _):
+            starts = (b.gep(array.data, [b.add(column, _INDEX(at))]) for at in range(0, STRETCH, 8))
+            parts = [b.load(b.bitcast(start, eight.as_pointer()), align=4) for start in starts]
+            twice = b.fadd(sums([b.call(fabs, [part]) for part in parts]), b.call(fabs, [sums(parts)]))
+            b.store(larger(twice, b.load(most)), most)
+        lanes = b.load(most)
+        for step in (4, 2, 1):
+            lanes = larger(pick(lanes, lanes, *(lane ^ step for lane in range(8))), lanes)
+        return b.extract_element(lanes, _WORD(0))
+
+    return types.float32(values), emit
+
+
+heaviest_runs: Any = intrinsic(_heaviest_runs)

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from asktwice.exact.arrays import Allowed, Positions, Singles
+from asktwice.exact.arrays import Allowed, Positions, Screened, Singles
 from asktwice.exact.kernels.decorators import kernel, reordering_kernel
+from asktwice.exact.kernels.dense import move
 from asktwice.exact.kernels.instructions import bits_of, float_of, lowest_bit, nearest_whole, popcount, square_root
-from asktwice.exact.kernels.products import sift_block
+from asktwice.exact.kernels.products import STRETCH, heaviest_runs, sift_block
 from asktwice.exact.kernels.selection import replace_largest
 from asktwice.exact.processor import BLOCK_ROWS, PANEL, RUN
 from asktwice.exact.sieve import (
@@ -27,15 +28,13 @@ from asktwice.exact.sieve import (
 )
 from asktwice.model.vectors import Floats
 
-# With no more matches than this in a block, their float32 products cost less than the block's bytes.
-FEW_MATCHES = 6
-
 
 @kernel
-def quantise(coded: Coded, squares: Floats, in_runs: bool) -> None:
-    """Fill in each vector's codes and offset, and its step, error and length."""
+def quantise(vectors: Screened, by: Floats, centre: Floats, coded: Coded, squares: Floats, in_runs: bool) -> None:
+    """As `scale_and_centre`; and, while each vector is in the cache, its codes, offset, step, error and length."""
     for row in range(len(squares)):
         values, codes, terms = coded.moved[row], coded.codes[row], coded.terms[row]
+        squares[row] = move(vectors[row], by[row], centre, values)
         for column in range(len(values), len(codes)):
             codes[column] = 0
         top = np.int32(0)
@@ -57,20 +56,14 @@ def quantise(coded: Coded, squares: Floats, in_runs: bool) -> None:
 @reordering_kernel
 def _heaviest_run(values: Singles) -> Any:
     """The most that values of one sign come to, among any that share a 16-bit sum."""
-    most, whole = np.float32(0), len(values) - len(values) % RUN
-    for start in range(0, whole, RUN):
+    most = heaviest_runs(values)
+    for start in range(len(values) - len(values) % STRETCH, len(values), RUN):
         for half in (0, 2):
             size = total = np.float32(0)
-            for place in (0, 1, 4, 5, 8, 9, 12, 13):
-                value = values[np.uint64(start + half + place)]
-                size, total = size + abs(value), total + value
+            for column in range(start, min(start + RUN, len(values))):
+                if column & 2 == half:
+                    size, total = size + abs(values[column]), total + values[column]
             most = max(most, size + abs(total))
-    for half in (0, 2):
-        size = total = np.float32(0)
-        for column in range(whole, len(values)):
-            if column & 2 == half:
-                size, total = size + abs(values[column]), total + values[column]
-        most = max(most, size + abs(total))
     return most / 2
 
 
@@ -93,6 +86,18 @@ def _dot(left: Singles, right: Singles) -> Any:
     for column in range(len(left)):
         total += left[column] * right[column]
     return total
+
+
+@kernel
+def _gathered(rows: Coded, picked: Positions, size: int, block: Coded) -> Coded:
+    for place in range(size):
+        codes, row = block.codes[place], picked[place]
+        own, block.offsets[place] = rows.codes[row], rows.offsets[row]
+        for column in range(len(codes)):
+            codes[column] = own[column]
+        for term in range(4):
+            block.terms[place, term] = rows.terms[row, term]
+    return block
 
 
 @kernel
@@ -135,7 +140,7 @@ def sift(
                 work.heaps[lane, place] = np.inf
         pairs = (stop - start) * len(low)
         most_products = budget.spare + pairs // budget.pairs_a_product
-        last = _sift_panel(queries, panel, live, rows, low, high, allowed, most_products, work, count)
+        last = _sift_panel(queries, panel, live, rows, low, high, allowed, most_products, budget.few, work, count)
         kept = count
         for pair in range(count, last):
             if not work.lowers[pair] > work.bars[work.queries[pair] % PANEL]:
@@ -159,24 +164,37 @@ def _sift_panel(
     high: Floats,
     allowed: Allowed,
     products_left: int,
+    few: int,
     work: Workspace,
     count: int,
 ) -> int:
     """Append the survivors of the `live` queries after the first `count`. Returns the new count, or -1."""
-    codes, hits, masked = queries.codes[panel], work.hits, allowed.size > 0
-    for first in range(0, len(low), BLOCK_ROWS):
-        size, matches = min(BLOCK_ROWS, len(low) - first), PANEL * BLOCK_ROWS
-        if masked:
-            matches = 0
-            for place in range(size):
-                hits[place] = allowed[panel, first + place]
-                matches += int(popcount(hits[place]))
-        if matches <= FEW_MATCHES:
+    codes, hits, picked, masked = queries.codes[panel], work.hits, work.picked, allowed.size > 0
+    lanes, onward = 0, 0
+    while live >> lanes:
+        lanes += 1
+    while onward < len(low):
+        first, size, matches = onward, 0, 0
+        if masked:  # a block is the next rows that any of these queries may have
+            while size < BLOCK_ROWS and onward < len(low):
+                picked[size], hits[size] = onward, allowed[panel, onward] & live
+                matches += int(popcount(hits[size]))
+                size += hits[size] != 0
+                onward += 1
+        else:
+            size = min(BLOCK_ROWS, len(low) - first)
+            onward += size
+        if masked and matches <= few:
             products_left += matches
-        elif not sift_block(rows.codes, rows.offsets, rows.terms, codes, work.terms, hits, first):
-            continue
+        elif onward - first == size:
+            if not sift_block(rows.codes, rows.offsets, rows.terms, codes, work.terms, hits, first, lanes):
+                continue
+        else:
+            block = _gathered(rows, picked, size, work.block)
+            if not sift_block(block.codes, block.offsets, block.terms, codes, work.terms, hits, 0, lanes):
+                continue
         for place in range(size):
-            row, passed = first + place, np.int64(hits[place]) & live
+            row, passed = np.int64(picked[place]) if masked else first + place, np.int64(hits[place]) & live
             if masked:
                 passed &= np.int64(allowed[panel, row])
             while passed:

@@ -57,6 +57,15 @@ class Sitting:
     def knob(self) -> Knob | None:
         return next(filter(None, (trial.subject.knob() for trial in self.trials)), None)
 
+    def timed_again(self, marked: Marked) -> Marked:
+        """Each search counts at the faster of two tries, since other work on the machine only ever slows one."""
+        answers, point = [], marked.point
+        for trial, part in zip(self.trials, marked.parts, strict=True):
+            for batch in part:
+                pairs = zip(batch.answers, trial.ask(batch.questions, point.settings, timed=True), strict=True)
+                answers += [min(pair, key=lambda answer: answer.seconds or np.inf) for pair in pairs]
+        return replace(marked, point=Point.of(point.value, point.settings, point.recall, answers))
+
     def mark(
         self, half: Half, value: str, settings: Settings, is_clear: Callable[[Marked], bool] | None = None
     ) -> Marked:

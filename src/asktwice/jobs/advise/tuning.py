@@ -41,7 +41,7 @@ class Tuning:
         is_control = self._candidate.change is Change.REBUILD
         if idle and is_control:  # then nothing shows what its setting should be
             marked, self._holding = self._mark({}), []
-        point = marked.point
+        point = self._sitting.timed_again(marked).point
         status, why = Status.HOLDS if self._holding or marked.keeps(exam.bar) else Status.FALLS_SHORT, ""
         if idle:
             status, why = status if is_control else Status.UNUSED, f"No search uses {' or '.join(idle)}."
@@ -117,7 +117,7 @@ def confirm(exam: Exam, sitting: Sitting, candidate: Candidate, first: Tried) ->
             if not candidate.may_scan and higher.point.exact_share > again.exact_share + MOST_ABANDONED:
                 break
             marked = higher
-    return marked, gap, holds()
+    return sitting.timed_again(marked), gap, holds()
 
 
 def _raised(knob: Knob, settings: Settings) -> Iterator[Settings]:

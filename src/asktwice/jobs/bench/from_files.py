@@ -61,15 +61,15 @@ def from_files(spec: str, k: int | None, metric: Metric | None, progress: Progre
             first += chunk.rows
 
     progress.start("Reading the base" if stored else "Computing the truth")
-    oracle = None if stored else Oracle(queries, k or DEFAULT_K, metric)
     masks, rows, digest = Masks(asked), 0, hashlib.sha256()
+    oracle = None if stored else Oracle(queries, k or DEFAULT_K, metric, lines=masks.of_query)
     for part in slices():
         rows += len(part.ids)
         if not stated:
             _guessed_metric(part.vectors)
         digest.update(part.vectors.tobytes() + repr(part.payloads).encode())
         if oracle:
-            oracle.add(Block(part.ids, part.vectors), masks.over(part.payloads)[masks.of_query] if any(asked) else None)
+            oracle.add(Block(part.ids, part.vectors), masks.over(part.payloads) if any(asked) else None)
     truth = oracle.finish().nearest.ids if oracle else _published(stored, len(queries), rows, k, truth_file)
     return Workload(
         name=path.resolve().stem, identity=digest.hexdigest(), metric=metric, rows=rows, columns=columns,

@@ -119,9 +119,9 @@ def workload_of(
 ) -> Workload:
     """With the oracle's truth. The filters are on the copy's columns."""
     progress.start("Computing the truth", export.rows)
-    oracle, masks = Oracle(queries, k, export.metric), Masks(filters)
+    oracle = Oracle(queries, k, export.metric, lines=(masks := Masks(filters)).of_query)
     for part in export.slices():
-        oracle.add(Block(part.ids, part.vectors), masks.over(part.payloads)[masks.of_query] if any(filters) else None)
+        oracle.add(Block(part.ids, part.vectors), masks.over(part.payloads) if any(filters) else None)
         progress.advance(len(part.ids))
     return Workload(
         name=export.name, identity=export.identity, metric=export.metric, rows=export.rows, columns=export.columns,
