@@ -24,6 +24,7 @@ from asktwice.api.reports import Listing, Printer, Report
 from asktwice.measure.request import Request, Source
 from asktwice.measure.traffic import DEFAULT_SEARCHES, read_traffic, summarise_traffic
 from asktwice.model.cells import as_text
+from asktwice.model.durations import parse_duration
 from asktwice.model.errors import ArgumentError, InputError, Refusal
 from asktwice.model.progress import Progress
 from asktwice.model.verdict import Finding
@@ -96,23 +97,28 @@ def check(
     *,
     warning: float = 0.02,
     critical: float = 0.10,
+    full_every: str | float | None = None,
     state: FilePath | None = None,
     **options: Unpack[Options],
 ) -> "Report[CheckResult]":
-    """Measure every baseline again, and say whether recall has dropped. Takes `recall`'s options."""
+    """Measure every baseline again, and say whether recall has dropped. Takes `recall`'s options.
+
+    With `full_every`, such as "7d", the checks in between read only the rows that were written.
+    """
     from asktwice.jobs.guard.check import Checked, check
     from asktwice.jobs.guard.state import State
     from asktwice.report.guard import print_check
     from asktwice.scoring.drift import Limits
 
-    validate(options, warning=warning, critical=critical, state=state)
+    validate(options, warning=warning, critical=critical, full_every=full_every, state=state)
+    seconds = None if full_every is None else parse_duration(str(full_every), "full_every")
     limits, store = Limits(warning, critical), _store(target)
     kept = State(state, store.name)
     request = request_of(options, options.get("queries") is not None and any(b.embedder for b in kept.active()))
     if store.is_paced or not any(baseline.scope.search for baseline in kept.active()):
         _pace(store, request)
     try:
-        found = check(store, kept, _selection(options), request, limits, options.get("progress") or Progress())
+        found = check(store, kept, _selection(options), request, limits, seconds, options.get("progress") or Progress())
     except Refusal as refusal:
         found = Checked([], [], [refusal.finding])
     return Report(

@@ -129,7 +129,7 @@ _RULES: list[tuple[str, str, Callable[[Any], bool]]] = [
     ("max_scan", "a size such as '20GiB', or bytes", _is(str | Integral)),
     ("dry_run no_diagnose accept_lower", "True or False", _is(bool)),
     ("minimise", "'latency' or 'size'", lambda value: str(value) in ("latency", "size")),
-    ("budget", "a time such as '30m', or seconds", _is(str | Real)),
+    ("budget full_every", "a time such as '30m', or seconds", _is(str | Real)),
     ("source", "'rows' or 'displaced'", lambda value: str(value) in ("rows", "displaced")),
     ("truth", "'oracle' or 'server'", lambda value: str(value) in ("oracle", "server")),
 ]

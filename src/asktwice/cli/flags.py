@@ -13,7 +13,7 @@ ARGUMENTS = """
     queries queries_sql query_column rate repro request row_numbers sample search set settings_of sizes source state
     statement sweep timeout traffic truth truth_statement warning where
     embed embed_header embed_model text_column no_results
-    budget minimise rows scratch
+    budget full_every minimise rows scratch
 """.split()  # noqa: SIM905
 _MENTION = re.compile(rf"`({'|'.join(ARGUMENTS)})=([^`]*)`")
 _PROSE = ("message", "remedy", "notes", "note", "source")

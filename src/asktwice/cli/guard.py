@@ -40,6 +40,9 @@ def check(
     target: Target = "",
     warning: Annotated[float, typer.Option(metavar="DROP", help="A drop past this is a warning.")] = 0.02,
     critical: Annotated[float, typer.Option(metavar="DROP", help="A drop past this is critical.")] = 0.10,
+    full_every: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Scan in full only so often, as 7d; between, read what changed.")
+    ] = None,
     state: StatePath = None,
     question: Question,
     out: Output,
@@ -53,7 +56,7 @@ def check(
     from asktwice import api
 
     out.protect(_path(state))
-    out.run(api.check, target, question, warning=warning, critical=critical, state=state)
+    out.run(api.check, target, question, warning=warning, critical=critical, full_every=full_every, state=state)
 
 
 def history(

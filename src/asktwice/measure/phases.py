@@ -108,7 +108,7 @@ def _run_phases(
                 raise Refusal.of(job.trial.subject.exact)
             if (answers := job.ask()) and not unusable(answers):
                 require_its_metric(job.trial)
-                if not job.trial.corpus.reference:
+                if not (job.trial.corpus.reference or job.trial.truths.is_found):
                     waiting.append(job.trial.truths)
 
     if waiting:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from asktwice.filters.masks import Masks
+from asktwice.measure.kept import Keeping
 from asktwice.measure.reach import Listed, Narrowing, passed_over, window
 from asktwice.model.metric import Metric
 from asktwice.model.progress import Progress
@@ -32,6 +33,7 @@ class Truths:
         self.name = corpus.reference.name if corpus.reference else "oracle"
         self._found: dict[Question, tuple[Sequence[Ranked], int]] = {}
         self._census: Census | None = None
+        self.keeping: Keeping | None = None
         self._loading: Future[None] | None = None
         if questions and corpus.metric and not corpus.reference:
             loader = ThreadPoolExecutor(1)
@@ -43,6 +45,15 @@ class Truths:
         if self._census is None and self._found and self.corpus.reference:
             self._census = self.corpus.reference.census(groups_of(self.questions))
         return self._census
+
+    @property
+    def is_found(self) -> bool:
+        return bool(self._found)
+
+    def recount(self, census: Census | None) -> None:
+        """After a scan of only some of the rows."""
+        sizes = self._census.groups if self._census else {}  # those of a statement's filters were listed whole
+        self._census = census and replace(census, groups={**sizes, **census.groups})
 
     def take_over(self, earlier: "Truths") -> None:
         """What was found in another snapshot of rows that cannot have changed."""
@@ -130,7 +141,7 @@ class Truths:
 def find_truths(every: Sequence[Truths], blocks: Iterable[Sequence[Block]], progress: Progress) -> None:
     """One scan for them all. `blocks` yields a block for each at a time."""
     narrowings = [
-        Narrowing(reaches, truths.corpus.cost().rows, not truths.corpus.reduced, progress)
+        Narrowing(reaches, truths.corpus.cost().rows, not (truths.corpus.reduced or truths.keeping), progress)
         if (reaches := truths._reaches(truths.questions))
         else None
         for truths in every
@@ -140,11 +151,15 @@ def find_truths(every: Sequence[Truths], blocks: Iterable[Sequence[Block]], prog
             truths._loading.result()
     from asktwice.scan import scan_whole
 
+    depths = [n.depth if n else max(q.depth for q in t.questions) for t, n in zip(every, narrowings, strict=True)]
     searches = [
-        truths._searches(truths.questions, narrowing.depth, None, narrowing.masks(truths.questions))
-        if narrowing
-        else truths._searches(truths.questions, max(q.depth for q in truths.questions), None, None)
-        for truths, narrowing in zip(every, narrowings, strict=True)
+        truths._searches(
+            truths.questions,
+            Keeping.depth(depth) if truths.keeping else depth,
+            None,
+            narrowing.masks(truths.questions) if narrowing else None,
+        )
+        for truths, narrowing, depth in zip(every, narrowings, depths, strict=True)
     ]
     sizes, zeros = [Counter[int]() for _ in every], [0] * len(every)
 
@@ -157,9 +172,12 @@ def find_truths(every: Sequence[Truths], blocks: Iterable[Sequence[Block]], prog
     progress.start("Scanning for the true neighbours", every[0].corpus.cost().rows)
     flat = [search for own in searches for search in own]
     found = iter(scan_whole(flat, ((None, counted(each)) for each in blocks), progress))
-    for truths, own, narrowing, size, zero in zip(every, searches, narrowings, sizes, zeros, strict=True):
+    for truths, own, narrowing, depth, size, zero in zip(
+        every, searches, narrowings, depths, sizes, zeros, strict=True
+    ):
         spaces = [next(found) for _ in own]
         nearest = [truth.nearest for truth in spaces]
+        nearest = truths.keeping.settle(nearest, depth) if truths.keeping else nearest
         truths._keep(truths.questions, narrowing.finish(nearest, truths._scan_again) if narrowing else nearest)
         groups = {group: size[code] for code, group in enumerate(groups_of(truths.questions))}
         truths._census = Census(spaces[0].rows, groups | (narrowing.sizes() if narrowing else {}), zero)

@@ -80,6 +80,8 @@ _NEWS = (
     "k-changed",
     "pairs-gone",
     "no-fresh-queries",
+    "partial-check",
+    "full-scan",
 )
 
 

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple, Protocol, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
 
 from asktwice.filters import Filter
 from asktwice.model.errors import InputError
@@ -94,6 +94,32 @@ class ReducedCopy(Protocol):
     metric: Metric
 
     def reduce(self, values: Sequence[Value]) -> list[Value]: ...
+
+
+class InDoubt(Exception):
+    """Only a full scan will do. Its message goes on from "since"."""
+
+
+@dataclass(frozen=True)
+class Written:
+    """Every row that may differ from what an earlier snapshot had under its id, in scope or not."""
+
+    ids: Ids
+    rows: int  # about how many there are in all
+    bytes: int  # that finding and fetching them reads
+    existing: Callable[[Ids], Ids]  # those of some other rows that have not been deleted
+    census: Callable[[Sequence[str]], Census] | None = None  # for some groups, if it reads no vector
+
+
+class Changes(Protocol):
+    """Of a corpus in which a row that is not written keeps its id, its vector and its place in every filter."""
+
+    @property
+    def mark(self) -> Mapping[str, Any]:
+        """Of this snapshot, as JSON can hold it. It is stored, so it has no secret."""
+
+    def since(self, mark: Mapping[str, Any]) -> Written:
+        """Raises InDoubt."""
 
 
 class Corpus(ABC):
@@ -186,6 +212,10 @@ class Corpus(ABC):
     def on_payloads(self, filter: Filter) -> Filter:
         """A question's filter, as it must be put to the payloads of `scan`."""
         return filter
+
+    def changes(self, questions: Sequence[Question]) -> Changes:
+        """Raises InDoubt."""
+        raise InDoubt("this store does not say which rows were written")
 
     def replayed(self, searches: Sequence[Sent]) -> list[Question | None]:
         """Of a snapshot's `replay`: each search as a question, if it can still be asked."""

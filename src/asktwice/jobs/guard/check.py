@@ -1,7 +1,7 @@
 """Measure every baseline again, and say whether recall has dropped."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from urllib.parse import urlsplit
@@ -10,13 +10,15 @@ from asktwice.jobs.defaults import with_shared_remedies
 from asktwice.jobs.guard.baseline import Baseline
 from asktwice.jobs.guard.changes import gone
 from asktwice.jobs.guard.comparing import CheckResult, Comparing
+from asktwice.jobs.guard.partial import Schedule
 from asktwice.jobs.guard.selection import Selection, of_search
 from asktwice.jobs.guard.shapes import NewerLogs
 from asktwice.jobs.guard.state import State
 from asktwice.jobs.recall import Estimating
-from asktwice.measure.phases import Order, Outcome, require_connections, run_orders
+from asktwice.measure.phases import Job, Order, Outcome, require_connections, run_orders
 from asktwice.measure.request import Request, Source
 from asktwice.measure.results import RecallResult, unmeasured
+from asktwice.measure.setup import Setup
 from asktwice.measure.traffic import TrafficSummary, summarise_traffic
 from asktwice.model.errors import ArgumentError, InputError, Refusal
 from asktwice.model.progress import Progress
@@ -37,9 +39,15 @@ class Checked:
 
 
 def check(
-    store: Store, state: State, selection: Selection, today: Request, limits: drift.Limits, progress: Progress
+    store: Store,
+    state: State,
+    selection: Selection,
+    today: Request,
+    limits: drift.Limits,
+    full_every: float | None,
+    progress: Progress,
 ) -> Checked:
-    """`today` gives the seed, and whatever is to be laid over the approved options."""
+    """`today` gives the seed, and whatever is to be laid over the approved options. `full_every` is in seconds."""
     require_connections(store, today)
     active = state.active()
     baselines = [baseline for baseline in active if selection.matches(baseline)]
@@ -79,7 +87,11 @@ def check(
     results: list[CheckResult] = []
     groups = [(group, _request(group[0], today)) for group in together.values()]
     logs = NewerLogs(store, today, progress)
-    planned = [_plan(store, group, request, limits, alpha, logs) for group, request in groups]
+    schedule = None if full_every is None else Schedule(state, full_every)
+    planned = [
+        _plan(store, group, request, partial(Comparing, group, limits, alpha, schedule), logs)
+        for group, request in groups
+    ]
     outcomes = run_orders(store, [order for order in planned if isinstance(order, Order)], progress)
     for (group, request), plan in zip(groups, planned, strict=True):
         found = _results(group, request, next(outcomes) if isinstance(plan, Order) else plan, overlaid)
@@ -160,7 +172,7 @@ def _laid_over(approved: UserSearch, today: UserSearch | None) -> UserSearch:
 
 
 def _plan(
-    store: Store, baselines: Sequence[Baseline], request: Request, limits: drift.Limits, alpha: float, logs: NewerLogs
+    store: Store, baselines: Sequence[Baseline], request: Request, comparing: Callable[[Setup], Job], logs: NewerLogs
 ) -> Order | Outcome:
     """The job that checks one index's baselines, or why there is none to run."""
     approved = baselines[0].index_as_approved
@@ -170,8 +182,7 @@ def _plan(
         except Refusal as refusal:
             return refusal
         assert request.scope.shape is not None
-        job = Estimating if request.dry_run else partial(Comparing, baselines, limits, alpha)
-        return Order(request.scope.shape.rows, request, job)
+        return Order(request.scope.shape.rows, request, Estimating if request.dry_run else comparing)
     if request.scope.base == IN_MEMORY:
         return InputError("It was approved with `base=` in memory, so only Python can give that. Pass it again.")
     try:
@@ -185,7 +196,7 @@ def _plan(
     if changed := _serves_other_queries(approved, index):
         return _all_of(baselines, request, *changed)
     if not request.dry_run:
-        return Order(index, request, partial(Comparing, baselines, limits, alpha))
+        return Order(index, request, comparing)
     size = sum(len(baseline.recalls) for baseline in baselines) * _COMPARISONS_A_BASELINE
     drawn = replace(request, queries=None, queries_sql=None, source=Source.ROWS, sample=size)
     return Order(index, drawn, partial(Estimating, sources=[baseline.source for baseline in baselines]))

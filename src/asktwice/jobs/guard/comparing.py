@@ -8,6 +8,7 @@ import numpy as np
 
 from asktwice.jobs.guard.baseline import Baseline
 from asktwice.jobs.guard.changes import changes, k_as_approved, row_count_changed, truth_has_changed
+from asktwice.jobs.guard.partial import Schedule, Upkeep
 from asktwice.jobs.guard.replay import fresh, replayed
 from asktwice.jobs.guard.shapes import approved_and_newer, like_for_like
 from asktwice.measure import budget
@@ -49,28 +50,44 @@ class CheckResult(RecallResult):
     smallest_visible_drop: float | None = None
     approved_at: str = ""
     comparisons: Sequence[Comparison] | None = optional()
+    partial: bool | None = optional()
+    full_scan_at: str | None = optional()
+    written_rows: int | None = optional()
 
 
 class Comparing(Job):
-    def __init__(self, baselines: Sequence[Baseline], limits: Limits, alpha: float, setup: Setup) -> None:
-        self._limits, self._alpha, self._request = limits, alpha, setup.request
-        corpus, request = setup.corpus, setup.request
-        most = budget.questions_allowed(setup, 2 * len(baselines))
-        self._size = budget.afford(
-            setup, budget.bytes_to_read(setup, sum(2 * min(len(b.recalls), most) for b in baselines))
-        )
+    def __init__(
+        self, baselines: Sequence[Baseline], limits: Limits, alpha: float, schedule: Schedule | None, setup: Setup
+    ) -> None:
+        self._limits, self._alpha, self._request, self._setup = limits, alpha, setup.request, setup
+        self._most = budget.questions_allowed(setup, 2 * len(baselines))
+        self._size = budget.bytes_to_read(setup, sum(2 * min(len(b.recalls), self._most) for b in baselines))
+        if not schedule:
+            budget.afford(setup, self._size)
         setup.progress.start("Finding the approved queries' rows, and drawing fresh queries")
-        self._parts = [
-            (baseline, *approved_and_newer(corpus, baseline, request.scope.shape, most))
-            if request.scope.shape
-            else (
-                baseline,
-                dict(islice(replayed(corpus, baseline).items(), most)),
-                fresh(corpus, baseline, request, min(request.sample or len(baseline.recalls), most), setup.progress),
-            )
-            for baseline in baselines
-        ]
-        self.trial = Trial(setup, [q for _, pairs, sample in self._parts for q in (*pairs.values(), *sample.questions)])
+        found = [(baseline, *self._approved(baseline)) for baseline in baselines]
+        self._upkeep = schedule and Upkeep(schedule, setup, [(baseline, pairs) for baseline, pairs, _ in found])
+        if self._upkeep and (trial := self._upkeep.updated()) and self._upkeep.written:
+            self._parts = [(baseline, pairs, Sample(baseline.source, [])) for baseline, pairs, _ in found]
+            self.trial, self._size = trial, self._upkeep.written.bytes
+            return
+        if self._upkeep:
+            self._upkeep.afford(self._size)
+        self._parts = [(baseline, pairs, newer or self._fresh(baseline)) for baseline, pairs, newer in found]
+        approved = [question for _, pairs, _ in self._parts for question in pairs.values()]
+        self.trial = Trial(setup, [*approved, *(q for *_, sample in self._parts for q in sample.questions)])
+        if self._upkeep:
+            self._upkeep.keep_from(self.trial)
+
+    def _approved(self, baseline: Baseline) -> tuple[dict[int, Question], Sample | None]:
+        """With the newer searches, where it is of traffic."""
+        if shape := self._request.scope.shape:
+            return approved_and_newer(self._setup.corpus, baseline, shape, self._most)
+        return dict(islice(replayed(self._setup.corpus, baseline).items(), self._most)), None
+
+    def _fresh(self, baseline: Baseline) -> Sample:
+        count = min(self._request.sample or len(baseline.recalls), self._most)
+        return fresh(self._setup.corpus, baseline, self._request, count, self._setup.progress)
 
     def ask(self) -> list[Answer]:
         return self.trial.ask(self.trial.truths.questions)
@@ -119,7 +136,13 @@ class Comparing(Job):
                 alarms[len(results)] = Case(result, look.trial, look.graded, bar)
             results.append(result)
         explained = dict(zip(alarms, with_causes(list(alarms.values())), strict=True))
-        return [CheckResult.of(explained.get(at, result)) for at, result in enumerate(results)]
+        results = [CheckResult.of(explained.get(at, result)) for at, result in enumerate(results)]
+        if not (upkeep := self._upkeep):
+            return results
+        upkeep.save()
+        written = None if upkeep.written is None else len(upkeep.written.ids)
+        said = {"partial": written is not None, "full_scan_at": upkeep.full_scan_at, "written_rows": written}
+        return [CheckResult.of(one, findings=(*one.findings, upkeep.finding), **said) for one in results]
 
     def _looks(self, baseline: Baseline, pairs: Mapping[int, Question], sample: Sample) -> list[_Look]:
         """The paired comparison, then the fresh one, of those that can be made."""

@@ -4,12 +4,13 @@ import json
 import os
 import sqlite3
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import platformdirs
@@ -22,7 +23,12 @@ from asktwice.model.verdict import Verdict
 from asktwice.scoring.result import Result
 
 # Format 2 has the same tables, and recipes that say more. A file stays at 1 until a baseline needs that.
-FORMAT = 2
+# Format 3 adds the table of kept truths, with the first of them.
+FORMAT = 3
+_KEPT = """
+    CREATE TABLE IF NOT EXISTS kept (
+        baseline_id INTEGER PRIMARY KEY REFERENCES baselines, full_scan_at TEXT NOT NULL, mark TEXT NOT NULL,
+        lists BLOB NOT NULL)"""
 _APPLICATION_ID = int.from_bytes(b"ask2")
 _WAIT_SECONDS = 120
 _ASKED_OTHERWISE = {"k-changed", "truth-corrected"}
@@ -44,6 +50,15 @@ class Event:
     findings: list[str]
     accepted_lower: bool
     note: str | None
+
+
+@dataclass(frozen=True)
+class Kept:
+    """The truth of a baseline's queries, as of one snapshot."""
+
+    full_scan_at: str
+    mark: Mapping[str, Any]  # the store's own, of that snapshot
+    lists: bytes
 
 
 def state_path(path: str | os.PathLike[str] | None) -> Path:
@@ -151,7 +166,7 @@ class State:
                     (
                         self.target, baseline.index, baseline.source, baseline.question, json.dumps(baseline.recipe),
                         json.dumps(baseline.conditions), baseline.seed, baseline.recalls.astype("<f8").tobytes(),
-                        baseline.packed_queries, baseline.accepted_lower, _now(),
+                        baseline.packed_queries, baseline.accepted_lower, now(),
                     ),
                 )  # fmt: skip
                 _log(database, added.lastrowid or 0, "approve", float(baseline.recalls.mean()), result, note)
@@ -162,6 +177,22 @@ class State:
                 at_k = f"at k = {result.k}" if any(f.code == "k-changed" for f in result.findings) else None
                 noted = ", ".join(filter(None, (at_k, note))) or None
                 _log(database, baseline.id, "check", float(baseline.recalls.mean()), result, noted)
+
+    def kept(self, baseline: Baseline) -> Kept | None:
+        with self._transaction() as database:
+            own = "SELECT * FROM kept WHERE baseline_id = ?"
+            row = database.execute(own, (baseline.id,)).fetchone() if _keeps_truths(database) else None
+        return Kept(row["full_scan_at"], json.loads(row["mark"]), row["lists"]) if row else None
+
+    def keep(self, truths: Sequence[tuple[Baseline, Kept]]) -> None:
+        with self._transaction(writing=True) as database:
+            database.execute(_KEPT)
+            database.execute(f"PRAGMA user_version = {FORMAT}")
+            for baseline, kept in truths:
+                database.execute(
+                    "REPLACE INTO kept SELECT id, ?, ?, ? FROM baselines WHERE id = ? AND standing = 'active'",
+                    (kept.full_scan_at, json.dumps(kept.mark), kept.lists, baseline.id),
+                )
 
     def retire(self, baselines: Sequence[Baseline], note: str) -> None:
         with self._transaction(writing=True) as database:
@@ -175,6 +206,10 @@ class State:
             "WHERE target = ? AND index_name = ? AND source = ? AND question = ? AND standing <> 'retired'",
             (standing, self.target, baseline.index, baseline.source, baseline.question),
         )
+        if _keeps_truths(database):
+            database.execute(
+                "DELETE FROM kept WHERE baseline_id IN (SELECT id FROM baselines WHERE standing <> 'active')"
+            )
 
     def history(self) -> list[Event]:
         with self._transaction() as database:
@@ -204,6 +239,10 @@ class State:
         ]
 
 
+def _keeps_truths(database: sqlite3.Connection) -> bool:
+    return bool(database.execute("SELECT 1 FROM sqlite_master WHERE name = 'kept'").fetchone())
+
+
 def _initialise(database: sqlite3.Connection) -> None:
     # Not executescript, which would commit half-way.
     for statement in (files(__package__) / "schema.sql").read_text(encoding="utf-8").split(";"):
@@ -222,7 +261,7 @@ def _log(
         "INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         (
             baseline_id,
-            _now(),
+            now(),
             kind,
             baseline,
             *figures,
@@ -233,5 +272,5 @@ def _log(
     )
 
 
-def _now() -> str:
+def now() -> str:
     return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -11,7 +11,7 @@ import psycopg
 from asktwice.model.cells import as_value
 from asktwice.model.errors import ArgumentError, Refusal
 from asktwice.model.metric import Metric
-from asktwice.stores.corpus import Census, Labelled
+from asktwice.stores.corpus import Census, Changes, Labelled
 from asktwice.stores.fingerprints import fingerprint, fingerprints, least_holders
 from asktwice.stores.postgres.catalog.indexes import Catalog, JsonField
 from asktwice.stores.postgres.catalog.rewrites import require_no_rewrite
@@ -19,6 +19,7 @@ from asktwice.stores.postgres.catalog.space import spaces_for
 from asktwice.stores.postgres.connection.failures import blame
 from asktwice.stores.postgres.connection.transaction import Transaction, cells
 from asktwice.stores.postgres.corpus import given
+from asktwice.stores.postgres.corpus.changes import TableChanges
 from asktwice.stores.postgres.corpus.coverage import coverage, no_rows
 from asktwice.stores.postgres.corpus.grouping import SqlKey
 from asktwice.stores.postgres.corpus.server_truth import ServerTruth
@@ -119,6 +120,9 @@ class PostgresCorpus(Table):
         found = least_holders(every, marks, most)
         rows = {row.id: row for row in self.rows([row for holders in found.values() for row in holders])}
         return {mark: [rows[row] for row in holders] for mark, holders in found.items()}
+
+    def changes(self, questions: Sequence[Question]) -> Changes:
+        return TableChanges(self, self.selects(questions) if self.selects else ())
 
     def context(self, census: Census | None) -> Context:
         require_no_rewrite(self.transaction, self.catalog.index.table_oid)  # before the figure is given out

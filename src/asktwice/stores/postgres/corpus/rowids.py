@@ -11,6 +11,8 @@ _TID_BITS = 48
 _OFFSET_BITS = 16
 # Ids from here up stand for keys that name no row of the table.
 FIRST_FOREIGN_ID = 1 << 62
+# To select by relation. Six bytes a row, in one value: a row at a time would cost more than finding them.
+PACKED = "tableoid, pg_catalog.string_agg(pg_catalog.tidsend(ctid), '')"
 
 
 class RowIds:
@@ -41,6 +43,10 @@ class RowIds:
         wide = np.pad(np.frombuffer(ctids, np.uint8).reshape(-1, _TID_BITS // 8), ((0, 0), (2, 0)))
         ids: Ids = self._prefix(int.from_bytes(relation)) | wide.view(">i8")[:, 0]
         return ids
+
+    def from_all_packed(self, packed: Sequence[Sequence[bytes]]) -> Ids:
+        """In order."""
+        return np.unique(np.concatenate([np.empty(0, np.int64), *(self.from_packed(*one) for one in packed)]))
 
     def foreign(self, key: Hashable, name: str) -> int:
         return self._foreign.setdefault(key, (FIRST_FOREIGN_ID + len(self._foreign), name))[0]

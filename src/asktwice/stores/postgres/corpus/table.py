@@ -48,6 +48,8 @@ def table_sql(catalog: Catalog, scope: Scope) -> str:
 
 class Table(Corpus):
     scans_only_its_scope = True
+    # With `reach`: the SQL that lists the eligible rows of some questions, and its settings.
+    selects: Callable[[Sequence[Question]], Sequence[tuple[str, Mapping[str, str]]]] | None = None
 
     def __init__(
         self, transaction: Transaction, catalog: Catalog, spaces: Spaces, scope: Scope, common: Common

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
-import numpy as np
 import psycopg
 
 from asktwice.model.errors import Refusal
@@ -12,14 +11,13 @@ from asktwice.model.vectors import Ids
 from asktwice.stores.corpus import Reach
 from asktwice.stores.postgres.catalog.plans import AWAY_FROM_INDEXES, ordering_indexes, refuse_indexed_truth
 from asktwice.stores.postgres.connection.transaction import cells, decoded
+from asktwice.stores.postgres.corpus.rowids import PACKED
 from asktwice.stores.postgres.corpus.table import Table
 from asktwice.stores.postgres.statements.reading import Reader, of_rows
 from asktwice.stores.postgres.statements.split import PLACE
 from asktwice.stores.postgres.statements.template import Call, fill, slots_of
 from asktwice.stores.protocol import Question
 
-# Six bytes a row, in one value: a row at a time would cost more than finding them.
-_PACKED = "tableoid, pg_catalog.string_agg(pg_catalog.tidsend(ctid), '')"
 _FILTERS_A_PASS = 250
 _NEARLY_ALL = 0.9
 # The planner takes a filter such as jsonb_path_match for a cheap one, and would not share it among workers.
@@ -33,10 +31,16 @@ class Reaches:
     def __init__(self, table: Table, reader: Reader, call: Callable[[Question], Call]) -> None:
         self._table, self._reader, self._call = table, reader, call
         self._filters: dict[object, _Filter] = {}
+        table.selects = self.selects
 
     def keep_nearly_all(self) -> bool:
         """As does a join to a table of collections, when there is only one."""
         return all(one.size >= _NEARLY_ALL * self._table.cost().rows for one in self._filters.values())
+
+    def selects(self, questions: Sequence[Question]) -> list[tuple[str, Mapping[str, str]]]:
+        """Each distinct filter of these questions, with its settings."""
+        filters = dict.fromkeys(reach.eligible for reach in map(self, questions))
+        return [one.as_sent for one in filters if isinstance(one, _Filter)]
 
     def __call__(self, question: Question) -> Reach:
         reading = self._reader.read(call := self._call(question))
@@ -72,6 +76,10 @@ class _Filter:
     def _select(self) -> str:
         return fill(self._sql, self._values.__getitem__)
 
+    @property
+    def as_sent(self) -> tuple[str, Mapping[str, str]]:
+        return self._select, self._settings
+
     def estimate(self) -> float:
         if self._named_by != PLACE:  # only a whole list can be had through a view
             return 0
@@ -83,7 +91,7 @@ class _Filter:
         if self._named_by == PLACE:
             condition = "ctid IS NOT NULL" if among is None else table.ids.condition(among.tolist())
             rows = f"({self._select}) AS e(tableoid, ctid) WHERE {condition}"
-            return self._ids(self._run(f"SELECT {_PACKED} FROM {rows} GROUP BY 1"))
+            return self._table.ids.from_all_packed(self._run(f"SELECT {PACKED} FROM {rows} GROUP BY 1"))
         # By key, as the application's role may see the view and not the table.
         key = [table.catalog.column(name, "key") for name in self._named_by]
         names = [f"k{at}" for at in range(len(key))]
@@ -91,7 +99,9 @@ class _Filter:
         (keys,) = self._run(f"SELECT {lists} FROM ({self._select}) AS e({', '.join(names)})")
         arrays = ", ".join(f"${at}::text::{column.type}[]" for at, column in enumerate(key, 1))
         rows = f"{table.sql} WHERE ({', '.join(column.sql for column in key)}) IN (SELECT * FROM unnest({arrays}))"
-        return self._ids(cells(table.transaction.raw(f"SELECT {_PACKED} FROM {rows} GROUP BY 1", *map(decoded, keys))))
+        return self._table.ids.from_all_packed(
+            cells(table.transaction.raw(f"SELECT {PACKED} FROM {rows} GROUP BY 1", *map(decoded, keys)))
+        )
 
     def rows_of_each(self, filters: Sequence["_Filter"]) -> Iterator[tuple["_Filter", Ids]]:
         alike = defaultdict(list)
@@ -125,15 +135,13 @@ class _Filter:
         )
         select = fill(self._sql, lambda s: f"asktwice.column{slots.index(s) + 2}" if s in slots else self._values[s])
         found = self._run(
-            f"SELECT asktwice.column1, {_PACKED} FROM (VALUES ({'), ('.join(lines)})) AS asktwice, "
+            f"SELECT asktwice.column1, {PACKED} FROM (VALUES ({'), ('.join(lines)})) AS asktwice, "
             f"LATERAL ({select}) AS e(tableoid, ctid) WHERE ctid IS NOT NULL GROUP BY 1, 2"
         )
-        return [self._ids([row[1:] for row in found if int.from_bytes(row[0]) == at]) for at in range(len(filters))]
-
-    def _ids(self, packed: Sequence[Sequence[bytes]]) -> Ids:
-        return np.unique(
-            np.concatenate([np.empty(0, np.int64), *(self._table.ids.from_packed(*one) for one in packed)])
-        )
+        return [
+            self._table.ids.from_all_packed([row[1:] for row in found if int.from_bytes(row[0]) == at])
+            for at in range(len(filters))
+        ]
 
     def _run(self, statement: str) -> list[tuple[bytes, ...]]:
         transaction, catalog = self._table.transaction, self._table.catalog
