@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from asktwice.api import recall as recall
     from asktwice.api import retire as retire
     from asktwice.api import tune as tune
+    from asktwice.api.diff import diff as diff
     from asktwice.api.reports import Report as Report
     from asktwice.differ import compare as compare
     from asktwice.exact import Neighbours as Neighbours
@@ -27,6 +28,7 @@ _HOMES = {
     "QueryLog": "asktwice.recorder",
     "Report": "asktwice.api.reports",
     "compare": "asktwice.differ",
+    "diff": "asktwice.api.diff",
     "exact_search": "asktwice.exact",
     **dict.fromkeys(("approve", "check", "history", "indexes", "recall", "retire", "tune"), "asktwice.api"),
 }

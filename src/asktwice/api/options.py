@@ -114,7 +114,7 @@ _RULES: list[tuple[str, str, Callable[[Any], bool]]] = [
     ("timeout rate", "a number above 0", _number(lambda number: 0 < number < 1e9)),
     ("embed_model text_column", "text", _is(str)),
     ("queries_sql query_column where ids settings_of metric operator note", "text", _is(str)),
-    ("index key per", "a name or a list of names", _are_texts),
+    ("index key per ignore", "a name or a list of names", _are_texts),
     (
         "set header embed_header",
         "a dict, or a list of texts",

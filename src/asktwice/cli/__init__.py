@@ -29,6 +29,7 @@ _COMMANDS = {
     "history": "guard",
     "retire": "guard",
     "tune": "tune",
+    "diff": "diff",
     "probe": "probe",
     "bench": "bench",
     "truth": "truth",

@@ -14,7 +14,7 @@ from asktwice.model.verdict import Finding
 from asktwice.stores.corpus import Corpus
 from asktwice.stores.embedders import open_embedder
 from asktwice.stores.embedders.cache import BATCH, Rows, embed_cached
-from asktwice.stores.protocol import Embedder, Question
+from asktwice.stores.protocol import Embedder, Question, Row
 
 # Rows drawn for each that is embedded again, since some have no text.
 _OVERDRAW = 4
@@ -56,21 +56,12 @@ def _check_model(
         message = "The model was not checked. If another one embedded the rows, this figure is not what users get."
         return [Finding("model-not-checked", message, "Name the column with each row's text, with `text_column=`.")]
     drawn = corpus.draw(_OVERDRAW * BATCH, seed)
-    pairs = [
-        (row, text)
-        for row, text in zip(drawn, corpus.cells([row.id for row in drawn], column), strict=True)
-        if isinstance(text, str) and text.strip() and abs(row.value).sum()
-    ][:BATCH]
-    if not pairs:
-        cause = f"none of {len(drawn)} rows drawn has text in {column}."
-        raise ArgumentError("text_column", f"{cause} Name the column or field that was embedded.")
+    pairs = with_text(corpus, [row for row in drawn if abs(row.value).sum()], column)[:BATCH]
     again = embed([text for _, text in pairs])
     _require_the_width(corpus, embedder, again)
-    held = np.array([row.value.toarray()[0] if is_sparse(row.value) else row.value for row, _ in pairs])
-    stored = _unit(held)
-    own = 1 - np.einsum("ij,ij->i", stored, _unit(again))
-    between = (1 - stored @ stored.T)[np.triu_indices(len(pairs), 1)]
-    unlike = own > max(_ROUNDING, _SAME * float(np.median(between)) if len(between) else 0)
+    held = dense([row for row, _ in pairs])
+    own = apart(held, again)
+    unlike = own > surely_apart(held)
     if 2 * unlike.sum() >= len(pairs):
         raise Refusal(
             "wrong-model",
@@ -79,7 +70,7 @@ def _check_model(
             "Use the model that embedded the rows, and name the very text that it was given. If it treats questions "
             "and rows differently, as by a prefix, it cannot be checked: leave `text_column=` out.",
         )
-    findings = _of_lengths(corpus.metric, float(np.median(norms(again) / norms(held))))
+    findings = of_lengths(corpus.metric, float(np.median(norms(again) / norms(held))))
     if not unlike.any():
         return findings
     names = ", ".join([row.name for (row, _), differs in zip(pairs, unlike, strict=True) if differs][:_ROWS_NAMED])
@@ -87,7 +78,31 @@ def _check_model(
     return [*findings, Finding("stale-embeddings", message, "Their text may have changed since. Embed them again.")]
 
 
-def _of_lengths(metric: Metric | None, ratio: float) -> list[Finding]:
+def with_text(corpus: Corpus, drawn: Sequence[Row], column: str) -> list[tuple[Row, str]]:
+    cells = zip(drawn, corpus.cells([row.id for row in drawn], column), strict=True)
+    if not (pairs := [(row, text) for row, text in cells if isinstance(text, str) and text.strip()]):
+        cause = f"none of {len(drawn)} rows drawn has text in {column}."
+        raise ArgumentError("text_column", f"{cause} Name the column or field that was embedded.")
+    return pairs
+
+
+def dense(rows: Sequence[Row]) -> Rows:
+    return np.array([row.value.toarray()[0] if is_sparse(row.value) else row.value for row in rows])
+
+
+def apart(these: Rows, those: Rows) -> Floats:
+    """The cosine distance of each pair."""
+    return np.asarray(1 - np.einsum("ij,ij->i", _unit(these), _unit(those)))
+
+
+def surely_apart(held: Rows) -> float:
+    """The cosine distance beyond which two vectors are not of one text and model, judging by these few rows."""
+    stored = _unit(held)
+    between = (1 - stored @ stored.T)[np.triu_indices(len(held), 1)]
+    return max(_ROUNDING, _SAME * float(np.median(between)) if len(between) else 0)
+
+
+def of_lengths(metric: Metric | None, ratio: float) -> list[Finding]:
     """Cosine and the inner product rank alike whatever the query's length."""
     if metric not in (Metric.L2, Metric.L1) or abs(ratio - 1) <= _SAME_LENGTH:
         return []

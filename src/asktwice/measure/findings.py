@@ -13,7 +13,7 @@ from asktwice.model.metric import Metric
 from asktwice.model.vectors import norms, stack
 from asktwice.model.verdict import Finding
 from asktwice.scoring.score import RUINED_BELOW
-from asktwice.stores.protocol import Path, Scope
+from asktwice.stores.protocol import Answer, Path, Scope
 
 _GROUPS_NAMED = 5
 _WHY_NO_INDEX = (
@@ -26,7 +26,7 @@ _SAME_VECTOR = 1e-7
 def of_answers(trial: Trial, graded: Graded, source: Source) -> list[Finding]:
     found = (
         _narrowed(graded),
-        _errors(graded),
+        search_errors(graded.answers),
         _empty_filters(graded),
         _reduced_copy(trial, graded),
         _zero_vectors(trial),
@@ -50,14 +50,14 @@ def _narrowed(graded: Graded) -> Finding | None:
     )
 
 
-def _errors(graded: Graded) -> Finding | None:
-    errors = Counter(answer.error for answer in graded.answers if answer.error)
+def search_errors(answers: Sequence[Answer]) -> Finding | None:
+    errors = Counter(answer.error for answer in answers if answer.error)
     if not errors:
         return None
     ((commonest, times),) = errors.most_common(1)
     return Finding(
         "search-errors",
-        f"{errors.total():,} of {len(graded.answers):,} searches failed, {times:,} of them with: {commonest}. "
+        f"{errors.total():,} of {len(answers):,} searches failed, {times:,} of them with: {commonest}. "
         "They count as finding nothing.",
         "Correct the search, or the queries that it fails on.",
     )

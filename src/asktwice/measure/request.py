@@ -93,7 +93,8 @@ class Request:
         scope = self.scope
         if scope.statement is None and scope.truth_statement is not None:
             raise InputError("`truth_statement=` describes a statement. Give it with `statement=`.")
-        if scope.key and scope.statement is None and not (scope.search or scope.base or self.traffic_files):
+        names_rows = scope.search or scope.base or self.traffic_files or scope.is_compared
+        if scope.key and scope.statement is None and not names_rows:
             raise InputError("`key=` names the rows of `statement=`, `search=` or `base=`. Give one, or leave it out.")
         if self.traffic_files:
             self._require_the_log_alone()

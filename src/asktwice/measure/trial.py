@@ -67,7 +67,7 @@ class Trial:
     ) -> Graded:
         if refusal := unusable(answers):
             raise refusal
-        k, width = self._room(dict(zip(questions, answers, strict=True)), settings)
+        k, width = self.room(dict(zip(questions, answers, strict=True)), settings)
         nearest, depth = self.truths.nearest(questions), max(question.depth for question in questions)
         ids = pad_ids([answer.ids[: q.depth] for q, answer in zip(questions, answers, strict=True)], depth)
         returned = self.truths.distances(questions, ids, nearest)
@@ -85,7 +85,7 @@ class Trial:
         )
         return Graded(questions, answers, full.truth, full.hits, within[0].hits if within else None, width)
 
-    def _room(self, answers: dict[Question, Answer], settings: Settings) -> tuple[Ids, Width | None]:
+    def room(self, answers: dict[Question, Answer], settings: Settings) -> tuple[Ids, Width | None]:
         """Each question's k, lowered where our asking for its excluded rows too is all that the subject cannot do."""
         room, narrowed_by = {question: question.k for question in answers}, None
         for alike in _alike(answers):

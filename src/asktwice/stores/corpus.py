@@ -4,7 +4,9 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple, Protocol, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
+
+from numpy.typing import NDArray
 
 from asktwice.filters import Filter
 from asktwice.model.errors import InputError
@@ -45,6 +47,25 @@ class Labelled(NamedTuple):
     id: int
     key: Key
     group: str | None  # None if it is out of scope, and "" where there are no groups
+
+
+class Exported(NamedTuple):
+    """Some whole rows."""
+
+    labels: Sequence[Any]  # each row's value of the export's key: None if it has none, and a list for several columns
+    ids: Sequence[int]
+    keys: Sequence[Key]
+    vectors: NDArray[Any] | Sequence[bytes] | None  # bytes where a row's value is not one dense vector
+    fields: Sequence[Mapping[str, Any] | None]
+
+
+@dataclass(frozen=True)
+class Export:
+    key: Sequence[str]  # the columns that name a row; none if only its number does
+    size: int  # about how many bytes will be read
+    pages: Iterator[Exported]  # which reads nothing until it is asked
+    lists_null_vectors: bool = False  # most stores show only the rows that have a vector
+    untyped: bool = False  # every cell is text, so an empty one may be null
 
 
 class Reference(Protocol):
@@ -160,6 +181,10 @@ class Corpus(ABC):
     @abstractmethod
     def cells(self, ids: Sequence[int], column: str) -> list[object]:
         """What each of these drawn rows holds in a column, or in a dotted field of one."""
+
+    def export(self, spare_key: Sequence[str] = ()) -> Export:
+        """Every row, in scope or not. They are named as by `labels`, or by `spare_key` if the store has no key."""
+        raise NotImplementedError
 
     def remember(self, keys: Sequence[Key]) -> None:  # noqa: B027
         """The ids of these labelled rows may be asked about."""

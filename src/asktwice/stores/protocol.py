@@ -103,6 +103,7 @@ class Scope:
     settings_of: str | None = None
     search: UserSearch | None = None
     shape: Shape | None = None  # of traffic, whose text is also `statement`
+    is_compared: bool = False  # with another target, row by row, so even reconstructions may be read
 
     @property
     def of_rows(self) -> "Scope":

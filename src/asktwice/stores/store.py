@@ -45,6 +45,7 @@ class Store(ABC):
     """It holds no connection between calls."""
 
     splits_work = False  # among several connections
+    is_live = True  # it may be written to while it is read, unlike a file
     is_paced = False  # it keeps its own searches to `rate` a second
     rate: float | None = None
 

@@ -127,6 +127,12 @@ class _Column(Collection):
     def read(self, fields: Sequence[str], with_vectors: bool) -> Iterator[Records]:
         return self._pages(self._select(fields, with_vectors), fields, with_vectors)
 
+    def whole(self) -> Iterator[Records]:
+        return self.read([name for name in self._types if quote_name(name) != self._vector], True)
+
+    def label(self, key: Key) -> object:
+        return json.loads(f"[{key}]")
+
     def get(self, keys: Sequence[Key], fields: Sequence[str]) -> Records:
         where = " AND ".join(f"{name} = fromJson(?)" for name in self._key)
         bound = [[json.dumps(part) for part in json.loads(f"[{key}]")] for key in keys]

@@ -111,6 +111,12 @@ class _Embeddings(Collection):
     def read(self, fields: Sequence[str], with_vectors: bool) -> Iterator[Records]:
         return map(_records, self._pages(include=_included(fields, with_vectors)))
 
+    def whole(self) -> Iterator[Records]:
+        for page in self._pages(include=["metadatas", "embeddings", "documents"]):
+            both = zip(page["documents"], page["metadatas"], strict=True)
+            fields = [({} if text is None else {"document": text}) | (own or {}) for text, own in both]
+            yield _records(page | {"metadatas": fields})
+
     def get(self, keys: Sequence[Key], fields: Sequence[str]) -> Records:
         return _records(self._collection.get(ids=list(keys), include=_included(fields, True)))
 

@@ -25,7 +25,7 @@ from asktwice.stores.collection.groups import FieldGroups
 from asktwice.stores.collection.keys import KeyBook, ids_of, lots
 from asktwice.stores.collection.protocol import ROWS_A_PAGE, Collection, Key, Records, RowSource
 from asktwice.stores.collection.server_truth import ServerTruth
-from asktwice.stores.corpus import Census, Corpus, Cost, Labelled
+from asktwice.stores.corpus import Census, Corpus, Cost, Export, Exported, Labelled
 from asktwice.stores.fingerprints import fingerprint, least_holders
 from asktwice.stores.given import admit_vectors
 from asktwice.stores.protocol import Context, Question, Row, Scope, Value, groups_of
@@ -54,7 +54,7 @@ class RecordCorpus(Corpus):
             if not scope.is_bare:
                 raise InputError(f"{cause} Leave `where=` and `per=` out; or {_EXPORT}")
             self.no_own_filters = f"{cause} Leave the column out; or {_EXPORT}"
-        if source.lossy and not scope.base:
+        if source.lossy and not (scope.base or scope.is_compared):
             raise _needs_base(source.lossy)
         if scope.metric and scope.metric.on_bits != source.metric.on_bits:
             raise ArgumentError("metric", f"these vectors have no {scope.metric} distance. Leave it out.")
@@ -227,16 +227,33 @@ class RecordCorpus(Corpus):
             raise ArgumentError("text_column", "an index file holds no text. Leave it out.")
         return self._source.cells(self.book.keys_of(ids), column)
 
-    def labels(self) -> tuple[Sequence[str], Iterator[Labelled]]:
+    def _key_field(self, spare: str = "id") -> tuple[str, tree.Key | None]:
+        """What names a row, with its path unless it is the store's own key."""
         source = self._source
-        (name,) = self._scope.key or [source.key_name if source.keys_last else "id"]
+        (name,) = self._scope.key or [source.key_name if source.keys_last else spare]
         if name == source.key_name:
-            return [name], self._labelled(None)
+            return name, None
         try:
             next(source.read([name.partition(".")[0]], False), None)
         except InputError as error:
             raise ArgumentError("key", f"name the column that holds the ids, or {source.key_name}. {error}") from None
-        return [name], self._labelled(tuple(name.split(".")))
+        return name, tuple(name.split("."))
+
+    def labels(self) -> tuple[Sequence[str], Iterator[Labelled]]:
+        name, field = self._key_field()
+        return [name], self._labelled(field)
+
+    def export(self, spare_key: Sequence[str] = ()) -> Export:
+        name, field = self._key_field(*spare_key[:1])
+        return Export([name], self.cost().scan, self._exported(field))
+
+    def _exported(self, field: tree.Key | None) -> Iterator[Exported]:
+        for records in self._source.whole():
+            keys, fields = records.keys, records.payloads or [None] * len(records.keys)
+            labels = [look_up(field, one) for one in fields] if field else map(self._source.label, keys)
+            vectors = [part.tobytes() for part in records.parts] if records.parts else records.vectors
+            named = [None if label is MISSING else label for label in labels]
+            yield Exported(named, ids_of(keys).tolist(), keys, vectors, fields)
 
     def _labelled(self, field: tree.Key | None) -> Iterator[Labelled]:
         found = False

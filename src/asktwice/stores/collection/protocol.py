@@ -81,6 +81,14 @@ class RowSource(ABC):
     def get(self, keys: Sequence[Key], fields: Sequence[str]) -> Records:
         """Those of these rows that exist, with their vectors."""
 
+    def whole(self) -> Iterator[Records]:
+        """Every row, with its vector and all its other fields."""
+        return self.read((), True)
+
+    def label(self, key: Key) -> object:
+        """A key as its owner wrote it."""
+        return key
+
     def cells(self, keys: Sequence[Key], column: str) -> list[object]:
         """What each of these rows holds in a field, whose name may have dots."""
         path = tuple(column.split("."))

@@ -18,7 +18,7 @@ from asktwice.stores.elastic.bodies import MOST_K, Body, in_nested
 from asktwice.stores.elastic.client import KEEP_ALIVE, OUR_MARK, Api
 from asktwice.stores.elastic.fields import UNSET, fields_of, mapped, space_of
 from asktwice.stores.elastic.filters import Query, combine, translate
-from asktwice.stores.elastic.reading import Reader
+from asktwice.stores.elastic.reading import Reader, without
 from asktwice.stores.experiments import RE_RANKING, Knob, re_ranking
 from asktwice.stores.passing import patiently
 from asktwice.stores.protocol import Index, Path, Settings
@@ -98,6 +98,11 @@ class Documents(Collection):
 
     def read(self, fields: Sequence[str], with_vectors: bool) -> Iterator[Records]:
         return self._read(self._query(), fields, with_vectors)
+
+    def whole(self) -> Iterator[Records]:
+        path = self.field.name.split(".")
+        for hits in self._reader.pages(self._query(), ["*"], True):
+            yield replace(self._records(hits, (), True), payloads=[without(hit["_source"], path) for hit in hits])
 
     def get(self, keys: Sequence[Key], fields: Sequence[str]) -> Records:
         pages, wanted = (

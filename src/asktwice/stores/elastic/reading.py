@@ -104,3 +104,13 @@ def _held(node: Any, path: Sequence[str]) -> list[Any]:
     if isinstance(node, list):
         return [vector for one in node for vector in _held(one, path)]
     return _held(node.get(path[0]), path[1:]) if isinstance(node, dict) else []
+
+
+def without(node: Any, path: Sequence[str]) -> Any:
+    """A `_source` with no value at this path."""
+    if isinstance(node, list):
+        return [without(one, path) for one in node]
+    if not isinstance(node, dict) or path[0] not in node:
+        return node
+    rest = {name: value for name, value in node.items() if name != path[0]}
+    return rest | {path[0]: without(node[path[0]], path[1:])} if path[1:] else rest

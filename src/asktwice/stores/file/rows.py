@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from asktwice.files.base import ID_COLUMNS
 from asktwice.files.chunk import Chunk
-from asktwice.files.columns import named, vector_columns, vectors_of
+from asktwice.files.columns import as_list, named, vector_columns, vectors_of
 from asktwice.files.fields import Fields, cells_at
 from asktwice.files.formats import locate
 from asktwice.files.memory import PANDAS_INDEX, InMemory
@@ -27,7 +27,9 @@ from asktwice.model.errors import ArgumentError, InputError
 from asktwice.model.groups import group_of, keys_of, values_of
 from asktwice.model.metric import Metric
 from asktwice.model.vectors import Vectors, is_sparse, norms
+from asktwice.stores.collection.keys import ids_of
 from asktwice.stores.collection.protocol import ROWS_A_PAGE, Key, Records, RowSource
+from asktwice.stores.corpus import Export, Exported
 
 # Between rows whose lengths are this near 1, the three usual metrics agree to within rounding.
 _UNIT = 1e-5
@@ -80,13 +82,17 @@ def require_unit(vectors: Vectors) -> None:
 
 
 @contextmanager
-def _room_on_disk() -> Iterator[None]:
+def room_on_disk() -> Iterator[None]:
     try:
         yield
     except (OSError, sqlite3.OperationalError) as error:
         raise InputError(
             f"Cannot keep a working copy of the rows: {error}. Point TMPDIR at a disk with room."
         ) from None
+
+
+def _key(label: str) -> Key:
+    return int(label) if _WHOLE.fullmatch(label) else label
 
 
 class FileRows(RowSource):
@@ -103,6 +109,7 @@ class FileRows(RowSource):
     ) -> None:
         """With no `metric`, the rows must all have length 1."""
         self._files = FileSet(head.files, None if head.chunk.main else column)
+        self._first = head.chunk
         self._key, self._where, self._per, self._must_be_unit = key, where, per, metric is None
         self.metric, self.key_name = metric or Metric.COSINE, key or "number"
         self.example = self._as_stored(head.vectors(column)[:1], head.chunk)[0]
@@ -133,7 +140,7 @@ class FileRows(RowSource):
     def _copy(self) -> tuple[sqlite3.Connection, IO[bytes]]:
         (shard,) = self._files.shards()
         fields = Fields(shard, self._where, self._per)
-        with _room_on_disk():
+        with room_on_disk():
             table = self._opened.enter_context(closing(sqlite3.connect("")))
             file = self._opened.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
             table.execute("CREATE TABLE rows (number INTEGER PRIMARY KEY, label TEXT UNIQUE, kept INT, grp TEXT, own)")
@@ -150,7 +157,7 @@ class FileRows(RowSource):
         """Read the file again, for what these queries' filters need of each row."""
         (shard,), table = self._files.shards(), self._copy[0]
         fields = Fields(shard, None, None, own)
-        with _room_on_disk():
+        with room_on_disk():
             for at, _, chunk in shard.vectors(None, others=True):
                 payloads = zip(map(json.dumps, fields.payloads(chunk)), itertools.count(at.number))
                 table.executemany("UPDATE rows SET own = ? WHERE number = ?", payloads)
@@ -166,6 +173,26 @@ class FileRows(RowSource):
                 cells = cells_at(chunk, path_to(column, chunk))
                 found |= {number: cells[number - at.number] for number in wanted}
         return [found.get(number) for number in numbers]
+
+    def export(self, spare_key: str | None) -> Export:
+        """From the file, which may have keys that the working copy would refuse."""
+        name = self._key or (spare_key if spare_key in self._first.columns else None)
+        return Export([name] if name else [], self.size, self._exported(name), untyped=self._first.untyped)
+
+    def _exported(self, name: str | None) -> Iterator[Exported]:
+        (shard,) = self._files.shards()
+        for at, vectors, chunk in shard.vectors(None, others=True):
+            own = cells_at(chunk, path_to(self._key, chunk)) if self._key else range(at.number, at.number + chunk.rows)
+            labels = cells_at(chunk, (name,)) if name and not self._key else own
+            stored, columns = self._as_stored(vectors, chunk), chunk.columns
+            for start in range(0, chunk.rows, ROWS_A_PAGE):
+                page = slice(start, start + ROWS_A_PAGE)
+                keys = [_key(str(as_text(cell))) for cell in own[page]]
+                rows = zip(*(as_list(cells[page]) for cells in columns.values()), strict=True)
+                fields = [dict(zip(columns, row, strict=True)) for row in rows] or [{}] * len(keys)
+                named = [None if label is MISSING else label for label in labels[page]]
+                yield Exported(named, ids_of(keys).tolist(), keys, stored[page], fields)
+        self._files.require_unchanged()
 
     def _insert(self, table: sqlite3.Connection, first: int, chunk: Chunk, fields: Fields) -> None:
         numbers = range(first, first + chunk.rows)
@@ -213,7 +240,7 @@ class FileRows(RowSource):
                 file.seek(first * example.nbytes)
                 data += file.read(length * example.nbytes)
             vectors = np.frombuffer(data, example.dtype).reshape(-1, len(example))
-        keys = [int(label) if _WHOLE.fullmatch(label) else label for _, label, *_ in rows]
+        keys = [_key(label) for _, label, *_ in rows]
         return Records(keys, vectors, [self._payload(*row[2:]) for row in rows] if fields else None)
 
     def _payload(self, kept: int, group: str | None, own: str | None) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from asktwice.stores.collection.corpus import RecordCorpus
 from asktwice.stores.collection.groups import FieldGroups
 from asktwice.stores.collection.keys import KeyBook
 from asktwice.stores.collection.store import require_no_sql
-from asktwice.stores.corpus import Cost
+from asktwice.stores.corpus import Cost, Export
 from asktwice.stores.engines import split_target
 from asktwice.stores.file.rows import GROUP, KEPT, FileRows, Head, path_to, require_unit
 from asktwice.stores.protocol import IN_MEMORY, Index, Question, Scope
@@ -30,6 +30,8 @@ _NO_INDEX = "These are rows, with no index to ask. Name a function or a URL that
 
 
 class RowsStore(Store):
+    is_live = False
+
     def __init__(self, target: str | InMemory) -> None:
         if isinstance(target, str):
             if not (path := split_target(target).rest.removeprefix("//")):
@@ -102,6 +104,9 @@ class _FileCorpus(RecordCorpus):
         if own := [(question.name, question.filter) for question in questions if question.filter]:
             self._source.keep_fields(own)
         return super().scan(questions)
+
+    def export(self, spare_key: Sequence[str] = ()) -> Export:
+        return self._source.export(next(iter(spare_key), None))
 
     def _require_fields(self) -> None:
         """The reading of the file does."""

@@ -24,6 +24,8 @@ from asktwice.stores.likeness import ROWS_TO_COMPARE, are_copies, likeness
 
 
 class FileStore(CollectionStore):
+    is_live = False
+
     def __init__(self, target: str, scheme: str) -> None:
         super().__init__(parse_address(target, (scheme,), {}))
         if self.address.path is None:

@@ -1,7 +1,7 @@
 """LanceDB. An open table stays at its version, which is our snapshot."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property
@@ -15,12 +15,14 @@ from asktwice.filters import Filter
 from asktwice.filters.tree import Key as Field
 from asktwice.model.errors import InputError
 from asktwice.model.metric import Metric
+from asktwice.stores.address import engine_errors
 from asktwice.stores.collection import Collection, CollectionStore, Key, Records
 from asktwice.stores.collection.protocol import ROWS_A_PAGE, Use, unindexed
 from asktwice.stores.experiments import PROBES, Knob, re_ranking
 from asktwice.stores.lancedb.client import connect, parse_target, tables_of
 from asktwice.stores.lancedb.filters import translate
 from asktwice.stores.protocol import Index, Path, Scope, Setting, Settings
+from asktwice.stores.store import only_one
 
 _WIDEST = 4096
 
@@ -32,9 +34,13 @@ class LanceStore(CollectionStore):
     def connect(self) -> AbstractContextManager[Any]:
         return connect(self.address)
 
+    def _tables(self, client: Any) -> Iterable[str]:
+        path = self.address.path
+        return [folder.stem for folder in path.glob("*.lance")] if path else tables_of(client)
+
     def list_indexes(self, client: Any) -> list[Index]:
-        indexes, path = [], self.address.path
-        for name in [folder.stem for folder in path.glob("*.lance")] if path else tables_of(client):
+        indexes = []
+        for name in self._tables(client):
             table = client.open_table(name)
             for index in table.list_indices():
                 stats = table.index_stats(index.name)
@@ -50,6 +56,34 @@ class LanceStore(CollectionStore):
                         )
                     )
         return indexes
+
+    def choose_rows(self, names: Sequence[str], scope: Scope) -> Index:
+        """A column needs no index to be read, but then only `metric` says how it is ranked."""
+        indexed = any(not names or {index.index, index.table} & set(names) for index in self.indexes())
+        bare = [] if indexed or not scope.metric else self._columns(scope.metric)
+        named = [column for column in bare if not names or {column.index, column.table} & set(names)]
+        return only_one(named) if named else super().choose_rows(names, scope)
+
+    def find(self, earlier: Index, scope: Scope) -> Index | None:
+        if earlier.access_method or not earlier.metric:
+            return super().find(earlier, scope)
+        return earlier if earlier in self._columns(earlier.metric) else None
+
+    def _columns(self, metric: Metric) -> list[Index]:
+        with self.connect() as client, engine_errors():
+            return [
+                Index(
+                    index=f"{name}/{f.name}",
+                    table=name,
+                    access_method="",
+                    operator=metric,
+                    column=f.name,
+                    metric=metric,
+                )
+                for name in self._tables(client)
+                for f in client.open_table(name).schema
+                if pa.types.is_fixed_size_list(f.type)
+            ]
 
     def collection(self, client: Any, index: Index, scope: Scope) -> Collection:
         return _Column(client.open_table(index.table), index)
@@ -96,6 +130,9 @@ class _Column(Collection):
         query = self._table.search().where(self._has_vector).select(self._selected(fields, with_vectors))
         for batch in query.with_row_id(True).limit(None).to_batches(ROWS_A_PAGE):
             yield self._records(batch, fields, with_vectors)
+
+    def whole(self) -> Iterator[Records]:
+        return self.read([name for name in self._table.schema.names if name != self._column], True)
 
     def get(self, keys: Sequence[Key], fields: Sequence[str]) -> Records:
         taken = self._table.take_row_ids(list(keys)).select(self._selected(fields, True)).with_row_id()

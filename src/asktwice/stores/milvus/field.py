@@ -73,6 +73,11 @@ class Field(Collection):
     def read(self, fields: Sequence[str], with_vectors: bool) -> Iterator[Records]:
         return self._read(fields, with_vectors or self._nullable, None)
 
+    def whole(self) -> Iterator[Records]:
+        for records in self.read(["*"], True):
+            fields = [{n: v for n, v in (row or {}).items() if n != self._field} for row in records.payloads or ()]
+            yield Records(records.keys, records.vectors, fields)
+
     def _read(self, fields: Sequence[str], with_vectors: bool, filter: Filter | None) -> Iterator[Records]:
         wanted = list(dict.fromkeys([self._key, *fields, *([self._field] if with_vectors else [])]))
         rest: str | None = translate(filter) if filter else ""

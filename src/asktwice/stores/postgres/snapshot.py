@@ -69,7 +69,8 @@ class PostgresSnapshot(Snapshot):
 
     def _find(self, index: Index, orderings: Sequence[Ordering]) -> Ordering:
         wanted = (index.index, index.position, index.operator)
-        among = list_vector_columns(self._transaction) if self._scope.search or self._scope.shape else []
+        is_a_column = self._scope.search or self._scope.shape or not index.access_method
+        among = list_vector_columns(self._transaction) if is_a_column else []
         ordering = next((o for o in (*among, *orderings) if (o.name, o.position, o.operator) == wanted), None)
         if ordering is None:
             raise index_gone(index.index)

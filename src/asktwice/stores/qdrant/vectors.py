@@ -79,6 +79,9 @@ class Vectors(Collection):
         scroll = partial(self._scroll, self._having(), bool(fields), [self._vector] if with_vectors else False)
         return (self._records(points, with_vectors) for points in scrolled(scroll))
 
+    def whole(self) -> Iterator[Records]:
+        return self.read(["*"], True)  # a payload comes whole or not at all
+
     def _records(self, points: Sequence[Any], with_vectors: bool = True) -> Records:
         vectors = None
         if with_vectors:

@@ -100,6 +100,10 @@ class Rows(RowSource):
                 yield records
         self._without_vector = without
 
+    def whole(self) -> Iterator[Records]:
+        """Without references, whose types are the names of collections."""
+        return self.read([name for name, one in self._properties.items() if one["dataType"][0][0].islower()], True)
+
     def get(self, keys: Sequence[Key], fields: Sequence[str]) -> Records:
         return self._records([one for ids in self._by_id(keys) for one in self._page(fields, filters=ids)], fields)
 

@@ -84,9 +84,9 @@ def fields_of(rows: CopyRows) -> list[list[bytes]]:
 
 
 def _spans(row: memoryview) -> Iterator[slice]:
-    """A COPY row is a field count, then each field behind its length. None of ours is NULL."""
+    """A COPY row is a field count, then each field behind its length. NULL, whose length is -1, reads as empty."""
     at = 2
     while at < len(row):
-        (length,) = _LENGTH.unpack_from(row, at)
+        length = max(_LENGTH.unpack_from(row, at)[0], 0)
         at += _LENGTH.size + length
         yield slice(at - length, at)

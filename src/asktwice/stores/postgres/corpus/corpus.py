@@ -11,7 +11,7 @@ import psycopg
 from asktwice.model.cells import as_value
 from asktwice.model.errors import ArgumentError, Refusal
 from asktwice.model.metric import Metric
-from asktwice.stores.corpus import Census, Labelled
+from asktwice.stores.corpus import Census, Export, Labelled
 from asktwice.stores.fingerprints import fingerprint, fingerprints, least_holders
 from asktwice.stores.postgres.catalog.indexes import Catalog, JsonField
 from asktwice.stores.postgres.catalog.rewrites import require_no_rewrite
@@ -20,6 +20,7 @@ from asktwice.stores.postgres.connection.failures import blame
 from asktwice.stores.postgres.connection.transaction import Transaction, cells
 from asktwice.stores.postgres.corpus import given
 from asktwice.stores.postgres.corpus.coverage import coverage, no_rows
+from asktwice.stores.postgres.corpus.export import export
 from asktwice.stores.postgres.corpus.grouping import SqlKey
 from asktwice.stores.postgres.corpus.server_truth import ServerTruth
 from asktwice.stores.postgres.corpus.table import Common, Table
@@ -99,6 +100,9 @@ class PostgresCorpus(Table):
         if not (key := [self.catalog.field(name, "key") for name in self.scope.key] or own):
             raise ArgumentError("key", f"{self.catalog.index.table_name} has no primary key. Name its column of ids.")
         return [column.name for column in key], self.labelled(key)
+
+    def export(self, spare_key: Sequence[str] = ()) -> Export:
+        return export(self, spare_key)
 
     def group_values(self, group: str) -> list[object]:
         assert self.per is not None

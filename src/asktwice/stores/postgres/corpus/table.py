@@ -65,7 +65,7 @@ class Table(Corpus):
         if catalog.definition.predicate and index.column_name is None:
             # Outside its predicate an index's expression may well fail, as a cast to other dimensions does.
             value = f"CASE WHEN {catalog.definition.predicate} THEN {value} END"
-        self.with_vector = f"{value} IS NOT NULL"
+        self.vector, self.with_vector = value, f"{value} IS NOT NULL"
         grouped = self.per.present if self.per else []
         self._in_scope = " AND ".join([self.with_vector, *self.filters, *grouped])
         key = catalog.keys[0] if catalog.keys else ()
@@ -158,6 +158,11 @@ class Table(Corpus):
                 row = self.ids.from_binary(relation, ctid)
                 own = group_of([value.decode() for value in values]) or ""
                 yield Labelled(text.decode(), row, row, own if in_scope == b"\1" else None)
+
+    def every_row(self, columns: str) -> Iterator[list[list[bytes]]]:
+        """In scope or not, a batch at a time."""
+        select = f"SELECT {columns} FROM {self.sql} WHERE true"
+        return map(fields_of, self._copy(lambda *conditions: " AND ".join([select, *conditions])))
 
     def _copy(self, select: Callable[..., str]) -> Iterator[CopyRows]:
         """`select` gives the statement, under any further conditions."""

@@ -1,0 +1,1 @@
+"""Hold one target to another, or to its own text."""
