@@ -1,3 +1,5 @@
+from contextlib import closing
+
 import numpy as np
 import pytest
 
@@ -87,6 +89,14 @@ def test_another_metric_is_named_and_several_indexes_must_be_chosen_among(db):
     assert report and "float16" in said(report) and "metrics-differ" in codes(report.results[0])
 
 
+def test_an_index_of_bits_is_compared_by_its_whole_vectors_and_a_partial_one_needs_its_condition(db):
+    table(db, "items", index="hnsw ((binary_quantize(embedding)::bit(16)) bit_hamming_ops) WHERE shelf = 1")
+    report = diff(rows(shelf=IDS % 3), db.target)
+    assert (report.rows.verdict, report.exit_code, codes(report.results[0])) == ("ok", 3, {"partial-index"})
+    (result,) = diff(rows(shelf=IDS % 3), db.target, where="shelf = 1", source="rows").results
+    assert result.metric == "cosine" and 0.2 < result.recall_b.value < 0.8
+
+
 def test_two_models_get_an_overlap_and_neither_is_called_right():
     def other(texts):
         return words(texts, model=1)[:, :12]
@@ -106,6 +116,18 @@ def test_two_models_get_an_overlap_and_neither_is_called_right():
     assert "wrong-model" in codes(diff(a, b, embed_b=lambda texts: words(texts)[:, :12], **options).results[0])
     with pytest.raises(InputError, match="no common truth"):
         diff(a, b, embed_b=other, at_least=0.9, **options)
+
+
+def test_two_collections_of_an_embedded_store_match_by_an_id_in_their_payloads(tmp_path):
+    from qdrant_client import QdrantClient, models
+
+    with closing(QdrantClient(path=tmp_path)) as client:
+        for name, first in (("old", 0), ("new", 500)):
+            client.create_collection(name, models.VectorParams(size=16, distance="Cosine"))
+            client.upload_collection(name, VECTORS[:50], [{"id": n} for n in range(50)], range(first, first + 50))
+    target = f"qdrant-local:{tmp_path}"
+    assert counts(diff(target, target, index="old", index_b="new", sample=3)) == (50, 50, 0, 0)
+    assert diff(target, target, index="old", index_b="new", key="id", sample=3).exit_code == 0
 
 
 def bare_lance(folder, vectors, payloads):

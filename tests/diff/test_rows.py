@@ -56,7 +56,8 @@ def test_what_an_engine_does_to_every_vector_is_allowed_for_and_hides_no_small_c
     for a, b in ((VECTORS, stored), (stored, VECTORS)):
         report = diff(rows(a), rows(b), metric="cosine", source="rows")
         assert counts(report) == (0, 0, 0, 0) and code in said(report)
-    assert counts(diff(rows(), rows(nudged(stored, smallest)), metric="cosine", source="rows")) == (0, 0, 1, 0)
+    changed = nudged(stored.astype(np.float32), smallest)
+    assert counts(diff(rows(), rows(changed), metric="cosine", source="rows")) == (0, 0, 1, 0)
 
 
 def test_rounding_or_scaling_a_single_row_is_a_change():
@@ -123,6 +124,7 @@ def test_fields_that_cannot_be_compared_are_named_and_raise_no_alarm():
     ("a", "same", "other"),
     [
         (0.1, float(np.float32(0.1)), 0.1000001),
+        (90.28571428571429, 90.28571428571428, 90.285714285714),
         (2**53 + 1, str(2**53 + 1), float(2**53)),
         (True, "t", "f"),
         ({"a": 1, "b": None}, '{"a": 1.0}', {"a": 1, "c": 2}),
@@ -188,6 +190,15 @@ def test_quantised_codes_are_not_held_to_the_vectors_but_show_shifted_ids(tmp_pa
     assert all(result.overlap and result.recall_b is None for result in diff(lossy, rows()).results)
     report = diff(rows(), builders.faiss_file(tmp_path, VECTORS, "IVF4,SQ4", np.roll(IDS, 1)))
     assert report.exit_code == 1 and "vectors-unlike" in said(report)
+
+
+def test_sparse_vectors_are_held_to_sparse_ones_and_no_others(db):
+    table(db, "items", VECTORS[:20])
+    db.run("CREATE TABLE sparse AS SELECT id, embedding::sparsevec FROM items")
+    db.run("CREATE TABLE shifted AS SELECT id + 1 AS id, embedding FROM sparse")
+    assert diff(db.target, db.target, index="sparse", index_b="shifted").rows.moved_vectors == 19
+    assert diff(db.target, db.target, index="sparse").exit_code == 0
+    assert diff(db.target, db.target, index="sparse", index_b="items").exit_code == 3
 
 
 def test_a_full_disk_is_named_with_its_remedy(db, monkeypatch):

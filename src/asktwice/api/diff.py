@@ -98,6 +98,8 @@ def diff(
             from asktwice.jobs.diff.run import diff
 
             second = _second(first, b, shared, own_b)
+            if isinstance(a, str) and isinstance(b, str) and a == b:
+                second.store = first.store
             name = f"{first.store.name} and {second.store.name}"
             found = diff(first, second, _names(ignore), progress)
     except Refusal as refusal:

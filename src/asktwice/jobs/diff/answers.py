@@ -130,7 +130,9 @@ def _judged(result: Answers, sample: Sample, asked: Sequence[Asked], graded: Seq
     for one, own, score, contract in zip(asked, graded, scores, (None, result.at_least), strict=True):
         verdict, findings = judge(own.hits, score, contract)
         findings += [f for f in of_answers(asked[0].trial, own, sample.source) if f.code != "reduced-copy"]
-        said.append(with_paths(findings, by_path(own), one.side.request.scope) if one.side.is_indexed else findings)
+        if one.side.is_indexed and not any(finding.code == "store-scanned" for finding in one.context.findings):
+            findings = with_paths(findings, by_path(own), one.side.request.scope)
+        said.append(findings)
     if verdict is Verdict.OK and result.at_least is not None and flatters(said[1]):
         verdict = Verdict.INCONCLUSIVE
     findings = [f if f in said[0] else asked[1].side.says(f) for f in said[1]]

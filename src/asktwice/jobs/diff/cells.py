@@ -1,6 +1,7 @@
 """When two engines' keys or fields are the same, however each of them types and spells them."""
 
 import json
+import math
 import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -18,6 +19,7 @@ _UUID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE
 _WHOLE = re.compile(r"(-?(?:0|[1-9]\d*))\.0+")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _TRUTHS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
+_MISREAD = 2  # units in the last place, by which the JSON parsers of Qdrant and Chroma miss a float64
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
@@ -52,7 +54,7 @@ def _as_json(cell: Any) -> Any:
     return dict(cell) if isinstance(cell, Mapping) else list(cell) if isinstance(cell, Iterable) else str(cell)
 
 
-encode = json.JSONEncoder(default=_as_json).encode
+encode = json.JSONEncoder(default=_as_json, sort_keys=True).encode
 
 
 def kind_of(cell: type) -> list[str]:
@@ -76,7 +78,9 @@ def is_same(a: Any, b: Any, blank_is_null: bool) -> bool:
         return _spells(a, b, blank_is_null) if isinstance(a, str) else _spells(b, a, blank_is_null)
     if all(one is None or one != one for one in (a, b)):  # pandas writes null as NaN
         return True
-    return isinstance(a, float) and isinstance(b, float) and (_is_rounded(a, b) or _is_rounded(b, a))
+    if not (isinstance(a, float) and isinstance(b, float)):
+        return False
+    return _is_rounded(a, b) or _is_rounded(b, a) or (abs(a - b) <= _MISREAD * math.ulp(a) < 1)
 
 
 def _is_rounded(narrow: float, wide: float) -> bool:

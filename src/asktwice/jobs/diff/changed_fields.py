@@ -59,7 +59,7 @@ def compare_fields(
     if changed := ", ".join(f"{name} in {count:,} rows" for name, count in ledger.run(counted, _NAMED)):
         remedy = "Leave out one that is meant to differ with `ignore=`."
         findings.append(Finding("changed-fields", f"These fields differ: {changed}.", remedy))
-    if left_out:
+    if left_out and all(reading.rows for reading in readings):
         findings.append(Finding("fields-not-compared", f"Some fields were not compared: {'; '.join(left_out)}."))
     if respelt:
         message = f"The sides type or spell {_listed(respelt)} differently. Equal values count as the same."

@@ -34,7 +34,8 @@ def compare_vectors(
     if lossy := [side for side, reading in zip("AB", readings, strict=True) if reading.is_lossy]:
         return False, [_not_compared(f"{lossy[0]} keeps only quantised codes"), *_resemble(ledger)]
     if all(side.count for side in habits) and habits[0].is_dense != habits[1].is_dense:
-        return False, [_not_compared("only one side holds a dense vector for each row")]
+        message = "Only one side holds a dense vector for each row, so the vectors were not compared."
+        return False, [Finding("vector-types-differ", message, "Check that `index=` names the same vectors on both.")]
     allowance, tally, widths, largest = Allowance(habits, by_cosine), Counter[int](), None, 0.0
     progress.start("Comparing the vectors")
     for (size_a, size_b), rows in _by_size(ledger.batches(_UNEQUAL), 2):
@@ -77,14 +78,13 @@ def _by_size(batches: Iterable[list[Any]], vectors: int) -> Iterator[tuple[tuple
 
 def _resemble(ledger: Ledger) -> list[Finding]:
     """Reconstructions cannot show a changed vector, but they do show vectors that are not the rows' own."""
-    nearer, rows_seen = 0, 0
+    alike, random = [], np.random.default_rng(0)
     for (size_a, size_b), rows in _by_size(ledger.batches(_UNEQUAL), 2):
         if size_a and size_b and len(rows) >= ROWS_TO_COMPARE:
-            rows = [rows[at] for at in np.random.default_rng(0).permutation(len(rows))]
-            sides = [decode([row[side] for row in rows]) for side in (0, 1)]
-            nearer += len(rows) * (size_a == size_b and are_copies(likeness(*sides)[0]))
-            rows_seen += len(rows)
-    if nearer == rows_seen:
+            order = random.permutation(len(rows))  # since an inverted file keeps near rows together
+            sides = [decode([row[side] for row in rows])[order] for side in (0, 1)]
+            alike.append(size_a == size_b and are_copies(likeness(*sides)[0]))
+    if are_copies(alike):
         return []
     message = "Even allowing for quantisation, B's vectors do not resemble those that A has under the same keys."
     return [Finding("vectors-unlike", message, f"Check how the ids were assigned. {_OTHER_MODEL}")]

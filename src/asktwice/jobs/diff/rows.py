@@ -38,9 +38,11 @@ def compare_rows(
     fields, of_fields = compare_fields(ledger, readings, ignored, progress)
     counts = dict.fromkeys(_KINDS, 0) | dict(ledger.run("SELECT kind, count(*) FROM differences GROUP BY 1"))
     select = "SELECT kind, label, detail FROM differences WHERE kind = ? LIMIT ?"
-    differ = any(counts.values()) or any(finding.code == "vectors-unlike" for finding in of_vectors)
+    codes = {finding.code for finding in of_vectors}
+    differ = any(counts.values()) or "vectors-unlike" in codes
+    is_whole = matched and not unmatched and "vector-types-differ" not in codes
     rows = Rows(
-        verdict=Verdict.CRITICAL if differ else Verdict.INCONCLUSIVE if unmatched or not matched else Verdict.OK,
+        verdict=Verdict.CRITICAL if differ else Verdict.OK if is_whole else Verdict.INCONCLUSIVE,
         compared=readings[0].rows,
         matched=matched,
         missing=counts["missing"],

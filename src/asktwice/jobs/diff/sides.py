@@ -34,9 +34,8 @@ class Side:
 
     @property
     def title(self) -> str:
-        if self.index is None:
-            return self.store.name
-        return f"{self.store.name}, {self.index.index}{'' if self.is_indexed else ' (no index: answers exactly)'}"
+        assert self.index is not None
+        return f"{self.store.name}, {self.index.index}" + " (no index)" * (not self.is_indexed)
 
     @property
     def is_indexed(self) -> bool:
@@ -94,7 +93,7 @@ def choose(sides: Sequence[Side]) -> bool:
     for side in sides:
         with side.at_work():
             side.index = _indexed(side)
-    metric = sides[0].request.scope.metric or next((side.index.metric for side in sides if side.index), None)
+    metric = sides[0].request.scope.metric or next((_metric(side) for side in sides if side.index), None)
     is_known = True
     for side in (side for side in sides if side.index is None):
         with side.at_work():
@@ -109,6 +108,14 @@ def choose(sides: Sequence[Side]) -> bool:
                 side.rescope(metric=Metric.L2)  # any will do for reading the rows
                 side.index, is_known = _rows(side), False
     return is_known
+
+
+def _metric(side: Side) -> Metric | None:
+    """An index of bits may be a copy of whole vectors, which have a distance of their own."""
+    if side.index and side.index.metric and not side.index.metric.on_bits:
+        return side.index.metric
+    with side.opened():
+        return side.corpus.metric if side.corpus else None
 
 
 def _forget_a_foreign_name(side: Side) -> None:

@@ -34,7 +34,7 @@ class Habits:
 
     count: int = 0
     unit: int = 0
-    is_float16: bool = True
+    float16: int = 0
     is_dense: bool = True
 
     def note(self, vectors: NDArray[Any] | Sequence[bytes] | None) -> None:
@@ -44,13 +44,17 @@ class Habits:
         if not isinstance(vectors, np.ndarray) or vectors.dtype == bool:
             self.is_dense = False
             return
-        with np.errstate(over="ignore"):
-            self.is_float16 = self.is_float16 and np.array_equal(vectors.astype(np.float16), vectors, equal_nan=True)
+        self.float16 += int(np.count_nonzero(_is_float16(vectors)))
         self.unit += int(np.count_nonzero(_is_unit(vectors.astype(np.float64))))
 
     @property
     def unit_share(self) -> float:
         return self.unit / max(self.count, 1)
+
+
+def _is_float16(vectors: NDArray[Any]) -> NDArray[np.bool_]:
+    with np.errstate(over="ignore"):
+        return np.asarray((vectors.astype(np.float16) == vectors).all(axis=1))
 
 
 def _is_unit(vectors: Floats) -> NDArray[np.bool_]:
@@ -67,7 +71,7 @@ class Allowance:
 
     def __init__(self, habits: Sequence[Habits], by_cosine: Sequence[bool]) -> None:
         self.is_dense, self._by_cosine = all(side.is_dense for side in habits), by_cosine
-        halves = [side.is_float16 for side in habits]
+        halves = [2 * side.float16 > side.count for side in habits]
         self.narrower = halves.index(True) if sum(halves) == 1 else None
         more = habits[1].unit_share - habits[0].unit_share
         self.normaliser = int(more > 0) if abs(more) > _SOME else None
@@ -78,8 +82,9 @@ class Allowance:
         with np.errstate(all="ignore"):
             gap, rounded = np.abs(a - b), np.zeros(len(a), bool)
             if self.narrower is not None:
-                step = np.spacing(np.abs((a, b)[self.narrower]).astype(np.float16)).astype(np.float64)
-                rounded |= (gap <= step / 2 + _FLOAT32 * np.abs(a)).all(axis=1)
+                narrow = (a, b)[self.narrower]
+                step = np.spacing(np.abs(narrow).astype(np.float16)).astype(np.float64)
+                rounded |= _is_float16(narrow) & (gap <= step / 2 + _FLOAT32 * np.abs(a)).all(axis=1)
             scale = np.einsum("ij,ij->i", a, b) / np.einsum("ij,ij->i", a, a)
             slack = _FLOAT32 * np.abs(b)
             if self._is_coarse:

@@ -58,7 +58,15 @@ class CassandraStore(CollectionStore):
     def list_indexes(self, client: Any) -> list[Index]:
         return [index for index, _ in self._vector_indexes(client)]
 
+    def columns(self, client: Any) -> Iterator[tuple[str, str]]:
+        listed = "SELECT keyspace_name, table_name, column_name, type FROM system_schema.columns"
+        for keyspace, table, column, kind in patiently(client.execute, listed):
+            if self._node.keyspace in ("", keyspace) and kind.startswith("vector<float"):
+                yield f"{keyspace}.{table}", column
+
     def collection(self, client: Any, index: Index, scope: Scope) -> Collection:
+        if not index.access_method:
+            return _Column(client, index, {})
         options = next((options for found, options in self._vector_indexes(client) if found == index), None)
         if options is None:
             raise Refusal("index-gone", f"{index.index} was dropped or rebuilt just now.", "Run again.")
@@ -128,7 +136,14 @@ class _Column(Collection):
         return self._pages(self._select(fields, with_vectors), fields, with_vectors)
 
     def whole(self) -> Iterator[Records]:
-        return self.read([name for name in self._types if quote_name(name) != self._vector], True)
+        """JSON gives a float32 only the digits that tell it from its neighbours."""
+        narrow = [name for name, kind in self._types.items() if re.match(r"((list|set|vector)<)?float", kind)]
+        for records in self.read([name for name in self._types if quote_name(name) != self._vector], True):
+            rows = [
+                {name: np.float32(cell).tolist() if cell and name in narrow else cell for name, cell in row.items()}
+                for row in filter(None, records.payloads or ())
+            ]
+            yield Records(records.keys, records.vectors, rows)
 
     def label(self, key: Key) -> object:
         return json.loads(f"[{key}]")

@@ -245,6 +245,9 @@ class RecordCorpus(Corpus):
 
     def export(self, spare_key: Sequence[str] = ()) -> Export:
         name, field = self._key_field(*spare_key[:1])
+        if self._scope.key and not field and self._source.has_payloads:  # a field may be called as the key is
+            first = next((records.payloads[0] for records in self._source.whole() if records.payloads), None)
+            field = (name,) if name in (first or ()) else None
         return Export([name], self.cost().scan, self._exported(field))
 
     def _exported(self, field: tree.Key | None) -> Iterator[Exported]:

@@ -1,19 +1,20 @@
 """A store made of collections."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
 from asktwice.model.errors import ArgumentError
+from asktwice.model.metric import Metric
 from asktwice.stores.address import Address, engine_errors
 from asktwice.stores.collection.corpus import RecordCorpus
 from asktwice.stores.collection.keys import KeyBook
 from asktwice.stores.collection.protocol import Collection
 from asktwice.stores.collection.subject import CollectionSubject
 from asktwice.stores.protocol import Index, Scope
-from asktwice.stores.store import Snapshot, Store
+from asktwice.stores.store import Snapshot, Store, only_one
 
 
 class OneCollection(Snapshot):
@@ -34,6 +35,7 @@ class OneCollection(Snapshot):
 class CollectionStore(Store):
     is_paced = True
     snapshot_of = OneCollection
+    _client: Any = None  # while a snapshot is open
 
     def __init__(self, address: Address) -> None:
         self.address = replace(address, path=address.path.resolve()) if address.path else address
@@ -50,6 +52,10 @@ class CollectionStore(Store):
         They bear that name, so that a baseline follows an alias to wherever it next points.
         """
         return []
+
+    def columns(self, client: Any) -> Iterable[tuple[str, str]]:
+        """Each table and column of vectors, where one can be read without an index."""
+        return ()
 
     @abstractmethod
     def collection(self, client: Any, index: Index, scope: Scope) -> Collection: ...
@@ -78,9 +84,27 @@ class CollectionStore(Store):
                 listed = ", ".join(index.index for index in indexes[:8]) or "none"
                 seen = " that this login may see" * bool(self.address.host)
                 raise ArgumentError("index", f"there is no {name}{seen}. This store has: {listed}.")
-        return [index for index in indexes if not names or {index.index, index.table} & set(names)]
+        return [index for index in indexes if _is_named(index, names)]
+
+    def choose_rows(self, names: Sequence[str], scope: Scope) -> Index:
+        if not any(_is_named(index, names) for index in self.indexes(names)):
+            require_no_sql(scope, self.address.scheme)
+            if named := [column for column in self._bare(scope.metric or Metric.L2) if _is_named(column, names)]:
+                if scope.metric is None:
+                    raise ArgumentError("metric", f"{named[0].index} has no index to say how it is ranked. Give one.")
+                return only_one(named)
+        return super().choose_rows(names, scope)
+
+    def _bare(self, metric: Metric) -> list[Index]:
+        with self.connect() as client, engine_errors():
+            return [
+                Index(index=f"{t}/{c}", table=t, access_method="", operator=metric, column=c, metric=metric)
+                for t, c in self.columns(client)
+            ]
 
     def find(self, earlier: Index, scope: Scope) -> Index | None:
+        if earlier.metric and not earlier.access_method:
+            return earlier if earlier in self._bare(earlier.metric) else None
         return next((index for index in self.indexes([earlier.index]) if index.index == earlier.index), None)
 
     def indexes_of(self, table: str) -> list[Index]:
@@ -88,8 +112,22 @@ class CollectionStore(Store):
 
     @contextmanager
     def snapshot(self, indexes: Sequence[Index], scope: Scope, jobs: int) -> Iterator[Snapshot]:
-        with self.connect() as client, closing(KeyBook()) as book, engine_errors():
-            yield self.snapshot_of(indexes[:1], self.collection(client, indexes[0], scope), scope, book, self.rate)
+        """One within another shares its client, since an embedded store can be opened only once."""
+        outer = self._client
+        with (
+            self.connect() if outer is None else nullcontext(outer) as client,
+            closing(KeyBook()) as book,
+            engine_errors(),
+        ):
+            self._client = client
+            try:
+                yield self.snapshot_of(indexes[:1], self.collection(client, indexes[0], scope), scope, book, self.rate)
+            finally:
+                self._client = outer
+
+
+def _is_named(index: Index, names: Sequence[str]) -> bool:
+    return not names or index.index in names or index.table in names
 
 
 def require_no_sql(scope: Scope, scheme: str) -> None:

@@ -15,14 +15,12 @@ from asktwice.filters import Filter
 from asktwice.filters.tree import Key as Field
 from asktwice.model.errors import InputError
 from asktwice.model.metric import Metric
-from asktwice.stores.address import engine_errors
 from asktwice.stores.collection import Collection, CollectionStore, Key, Records
 from asktwice.stores.collection.protocol import ROWS_A_PAGE, Use, unindexed
 from asktwice.stores.experiments import PROBES, Knob, re_ranking
 from asktwice.stores.lancedb.client import connect, parse_target, tables_of
 from asktwice.stores.lancedb.filters import translate
 from asktwice.stores.protocol import Index, Path, Scope, Setting, Settings
-from asktwice.stores.store import only_one
 
 _WIDEST = 4096
 
@@ -57,33 +55,9 @@ class LanceStore(CollectionStore):
                     )
         return indexes
 
-    def choose_rows(self, names: Sequence[str], scope: Scope) -> Index:
-        """A column needs no index to be read, but then only `metric` says how it is ranked."""
-        indexed = any(not names or {index.index, index.table} & set(names) for index in self.indexes())
-        bare = [] if indexed or not scope.metric else self._columns(scope.metric)
-        named = [column for column in bare if not names or {column.index, column.table} & set(names)]
-        return only_one(named) if named else super().choose_rows(names, scope)
-
-    def find(self, earlier: Index, scope: Scope) -> Index | None:
-        if earlier.access_method or not earlier.metric:
-            return super().find(earlier, scope)
-        return earlier if earlier in self._columns(earlier.metric) else None
-
-    def _columns(self, metric: Metric) -> list[Index]:
-        with self.connect() as client, engine_errors():
-            return [
-                Index(
-                    index=f"{name}/{f.name}",
-                    table=name,
-                    access_method="",
-                    operator=metric,
-                    column=f.name,
-                    metric=metric,
-                )
-                for name in self._tables(client)
-                for f in client.open_table(name).schema
-                if pa.types.is_fixed_size_list(f.type)
-            ]
+    def columns(self, client: Any) -> Iterator[tuple[str, str]]:
+        for name in self._tables(client):
+            yield from ((name, f.name) for f in client.open_table(name).schema if pa.types.is_fixed_size_list(f.type))
 
     def collection(self, client: Any, index: Index, scope: Scope) -> Collection:
         return _Column(client.open_table(index.table), index)

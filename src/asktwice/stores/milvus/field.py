@@ -32,7 +32,7 @@ class Field(Collection):
         self._client, self._search = Patient(client), client.search
         self._name, self._field, self._method = name, index.column, index.access_method
         self._partition, self._within = partition, {"partition_names": [partition]} if partition else {}
-        self._index, self._metric_type = self._client.list_indexes(name, index.column)[0], index.operator
+        self._index, self._metric_type = next(iter(self._client.list_indexes(name, index.column)), ""), index.operator
         fields = self._client.describe_collection(self._name)["fields"]
         own = next(field for field in fields if field["name"] == self._field)
         kind, self._nullable = own["type"].name, own.get("nullable", False)
@@ -51,7 +51,7 @@ class Field(Collection):
         self.settings = [Setting(name, "unset", "engine default") for name in self._effort.names]
 
     def _describe(self) -> dict[str, Any]:
-        return dict(self._client.describe_index(self._name, self._index))
+        return dict(self._client.describe_index(self._name, self._index)) if self._index else {}
 
     def count(self, filter: Filter | None = None) -> int:
         """With no filter it counts null vectors too, since only reading them all could tell them apart."""

@@ -1,5 +1,6 @@
 """Milvus's collections, aliases and partitions, on Milvus Lite or a server."""
 
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from importlib import import_module
@@ -26,6 +27,12 @@ class MilvusStore(CollectionStore):
 
     def list_indexes(self, client: Any) -> list[Index]:
         return [index for name in patiently(client.list_collections) for index in _indexes(Patient(client), name)]
+
+    def columns(self, client: Any) -> Iterator[tuple[str, str]]:
+        """A server loads no collection that lacks its index, and reads none that is not loaded."""
+        for name in () if self.address.host else client.list_collections():
+            fields = client.describe_collection(name)["fields"]
+            yield from ((name, field["name"]) for field in fields if field["type"].name == "FLOAT_VECTOR")
 
     def unlisted(self, client: Any, table: str) -> list[Index]:
         client, (given, at, partition) = Patient(client), table.partition("@")
