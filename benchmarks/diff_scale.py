@@ -61,7 +61,7 @@ def measure(rows: int, dimensions: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, nargs="+", default=[100_000, 1_000_000, 5_000_000], help="in 50,000s")
+    parser.add_argument("--rows", type=int, nargs="+", default=[100_000, 5_000_000], help="in 50,000s")
     parser.add_argument("--dimensions", type=int, default=16)
     options = parser.parse_args()
     for rows in options.rows:

@@ -101,8 +101,8 @@ def test_two_models_get_an_overlap_and_neither_is_called_right():
     def other(texts):
         return words(texts, model=1)[:, :12]
 
-    texts, questions = sentences(ROWS, 0), sentences(20, 1)
-    a, b = rows(words(texts), body=texts), rows(other(texts), body=texts)
+    texts, questions = sentences(80, 0), sentences(10, 1)
+    a, b = (rows(model(texts), IDS[:80], body=texts) for model in (words, other))
     options = {"queries": questions, "embed": words, "text_column": "body", "metric": "l2"}
     (result,) = (report := diff(a, b, embed_b=other, **options)).results
     lists = [

@@ -12,6 +12,7 @@ from asktwice import InputError
 from asktwice.jobs.diff import ledger
 from asktwice.jobs.diff.cells import is_same
 from asktwice.model.progress import Progress
+from asktwice.stores.chroma import client as chroma
 from diff_kit import IDS, ROWS, UNIT, VECTORS, counts, diff, rows, said, table
 
 HALF = VECTORS.astype(np.float16)
@@ -76,6 +77,11 @@ def test_vectors_of_other_dimensions_are_changed_and_are_not_searched():
     report = diff(rows(), rows(VECTORS[:, :8].copy()), metric="l2")
     assert counts(report) == (0, 0, ROWS, 0) and "16 dimensions in A and 8 in B" in said(report)["dimensions-differ"]
     assert [(result.verdict, result.overlap) for result in report.results] == [("refused", None)]
+
+
+def test_an_export_that_dropped_digits_is_a_change_whose_size_is_given():
+    report = diff(rows(), rows(VECTORS.round(4)))
+    assert counts(report) == (0, 0, ROWS, 0) and "at most 5e-05" in said(report)["most-vectors-differ"]
 
 
 def test_keys_match_whatever_their_type_but_distinct_texts_stay_distinct():
@@ -181,6 +187,18 @@ def test_a_store_that_changes_meanwhile_is_said_to_and_only_steady_differences_f
     assert "rows-changed" not in said(diff(db.target, db.target, index="items", index_b="copy"))
     report = diff(db.target, db.target, index="items", index_b="copy", progress=Writing())
     assert "1 rows of B changed" in said(report)["rows-changed"] and report.exit_code == (1 if lost else 3)
+
+
+def test_a_store_without_snapshots_that_changes_after_it_was_read_is_no_pass(tmp_path):
+    class Deleting(Progress):
+        def start(self, task, total=None):
+            if task == "Matching the rows":
+                client.get_collection("items").delete([str(n) for n in range(10)])
+
+    target = builders.chroma(f"chroma:{tmp_path}", VECTORS[:100], None)
+    with chroma.connect(chroma.parse_target(target)) as client:
+        report = diff(rows(kept=IDS[:100]), target, progress=Deleting(), sample=5)
+    assert report.exit_code == 3 and "B: This store has no snapshots" in said(report)["rows-changed"]
 
 
 def test_quantised_codes_are_not_held_to_the_vectors_but_show_shifted_ids(tmp_path):

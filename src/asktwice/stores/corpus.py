@@ -184,7 +184,7 @@ class Corpus(ABC):
 
     def export(self, spare_key: Sequence[str] = ()) -> Export:
         """Every row, in scope or not. They are named as by `labels`, or by `spare_key` if the store has no key."""
-        raise NotImplementedError
+        raise InputError("This store cannot give its rows whole. Export them, and give file:PATH in its place.")
 
     def remember(self, keys: Sequence[Key]) -> None:  # noqa: B027
         """The ids of these labelled rows may be asked about."""

@@ -48,6 +48,10 @@ def compare_answers(a: Side, b: Side, ledger: Ledger, two_models: bool, progress
     ]
     findings = [one.side.says(finding) for one in asked for finding in one.context.findings]
     findings += [b.says(finding) for finding in of_b if finding not in samples[0].findings]
+    for side in (a, b):
+        if side.index and side.index.predicate:
+            message = f"{side.name} was searched only where {side.index.predicate}, since its index is partial."
+            findings.append(Finding("partial-index", message, "Check that the other side searched the same rows."))
     has_truth = not (two_models or a.rows.is_lossy)
     if a.rows.metric is not b.rows.metric and has_truth:
         message = f"A ranks by {a.rows.metric} and B by {b.rows.metric}. The truth is by A's."

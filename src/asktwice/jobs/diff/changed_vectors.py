@@ -18,7 +18,7 @@ _SUSPECTS = """
     WHERE kind IN ('vector', 'extra') AND vector NOT NULL AND label NOT IN repeated"""
 _IN_CELL = "SELECT vector, label FROM cells CROSS JOIN a ON a.rowid = row WHERE cell = ? LIMIT 32"
 _MOVED = """
-    UPDATE differences SET kind = iif(kind = 'vector', 'moved', kind), other = ?1,
+    UPDATE differences SET kind = replace(kind, 'vector', 'moved'), other = ?1,
         detail = 'A has its vector under ' || ?1
     WHERE rowid = ?2"""
 _OTHER_MODEL = "If B was embedded by another model, say so: give `queries=` as text, with `embed=` and `embed_b=`."

@@ -15,8 +15,9 @@ _ALONE = """
 # Of the rows that share a key, as many are missing or extra as one side has more.
 _SURPLUS = """
     INSERT INTO differences SELECT ?, label, NULL, 'under a key that is repeated'
-    FROM (SELECT label, row_number() OVER (PARTITION BY label) AS nth FROM {0} WHERE label IN repeated) AS own
-    WHERE (SELECT count(*) FROM {1} WHERE {1}.label = own.label) BETWEEN 1 AND nth - 1"""
+    FROM (SELECT label, row_number() OVER (PARTITION BY label) AS nth FROM {0} WHERE label IN repeated)
+    JOIN (SELECT label, count(*) AS theirs FROM {1} WHERE label IN repeated GROUP BY 1) USING (label)
+    WHERE nth > theirs"""
 _KINDS = ("missing", "extra", "vector", "moved", "field")
 
 

@@ -13,7 +13,7 @@ from asktwice.model.errors import ArgumentError, Refusal, SnapshotLost
 from asktwice.model.metric import Metric
 from asktwice.model.progress import Progress
 from asktwice.model.sizes import format_size
-from asktwice.model.verdict import Finding, Verdict
+from asktwice.model.verdict import Finding, Verdict, worst
 from asktwice.stores.corpus import Census, Export
 from asktwice.stores.protocol import Context
 
@@ -38,15 +38,16 @@ def diff(a: Side, b: Side, ignored: Collection[str], progress: Progress) -> Foun
             rows, findings = compare_rows(ledger, readings, by_cosine, two_models, ignored, progress)
             answers = _answers(a, b, ledger, findings, two_models, progress) if has_metric else []
             contexts = [_context(side, reading) for side, reading in zip(sides, readings, strict=True)]
-        changes = [side.says(one) for side, own in zip(sides, contexts, strict=True) for one in own.doubts]
+        of_sides = [
+            side.says(f) for side, own in zip(sides, contexts, strict=True) for f in (*own.doubts, *own.findings)
+        ]
         if rows.verdict is Verdict.CRITICAL:
-            rows, seen = _look_again(rows, sides, spare_key, ledger, progress)
-            findings, is_said = [*seen, *findings], bool(seen)
-        else:
-            rows, is_said = replace(rows, verdict=Verdict.INCONCLUSIVE) if changes else rows, False
-    of_sides = [*changes, *(side.says(one) for side, own in zip(sides, contexts, strict=True) for one in own.findings)]
-    findings += [finding for finding in of_sides if not (is_said and finding.code == "rows-changed")]
-    if changes:
+            rows, counted = _look_again(rows, sides, spare_key, ledger, progress)
+            findings = [*counted, *findings]
+            of_sides = [finding for finding in of_sides if not (counted and finding.code == "rows-changed")]
+    findings += of_sides
+    if any(context.doubts for context in contexts):
+        rows = replace(rows, verdict=worst([rows.verdict, Verdict.INCONCLUSIVE]))
         answers = [replace(one, verdict=Verdict.INCONCLUSIVE) if one.overlap else one for one in answers]
     if not has_metric:
         findings.append(Finding("answers-not-compared", f"No query was asked: {_NO_METRIC}", "Give it with `metric=`."))

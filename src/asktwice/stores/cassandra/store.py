@@ -58,7 +58,7 @@ class CassandraStore(CollectionStore):
     def list_indexes(self, client: Any) -> list[Index]:
         return [index for index, _ in self._vector_indexes(client)]
 
-    def columns(self, client: Any) -> Iterator[tuple[str, str]]:
+    def vector_columns(self, client: Any) -> Iterator[tuple[str, str]]:
         listed = "SELECT keyspace_name, table_name, column_name, type FROM system_schema.columns"
         for keyspace, table, column, kind in patiently(client.execute, listed):
             if self._node.keyspace in ("", keyspace) and kind.startswith("vector<float"):

@@ -35,7 +35,7 @@ class OneCollection(Snapshot):
 class CollectionStore(Store):
     is_paced = True
     snapshot_of = OneCollection
-    _client: Any = None  # while a snapshot is open
+    _in_snapshot: Any = None  # the client of the one that is open
 
     def __init__(self, address: Address) -> None:
         self.address = replace(address, path=address.path.resolve()) if address.path else address
@@ -53,7 +53,7 @@ class CollectionStore(Store):
         """
         return []
 
-    def columns(self, client: Any) -> Iterable[tuple[str, str]]:
+    def vector_columns(self, client: Any) -> Iterable[tuple[str, str]]:
         """Each table and column of vectors, where one can be read without an index."""
         return ()
 
@@ -99,7 +99,7 @@ class CollectionStore(Store):
         with self.connect() as client, engine_errors():
             return [
                 Index(index=f"{t}/{c}", table=t, access_method="", operator=metric, column=c, metric=metric)
-                for t, c in self.columns(client)
+                for t, c in self.vector_columns(client)
             ]
 
     def find(self, earlier: Index, scope: Scope) -> Index | None:
@@ -113,17 +113,17 @@ class CollectionStore(Store):
     @contextmanager
     def snapshot(self, indexes: Sequence[Index], scope: Scope, jobs: int) -> Iterator[Snapshot]:
         """One within another shares its client, since an embedded store can be opened only once."""
-        outer = self._client
+        outer = self._in_snapshot
         with (
             self.connect() if outer is None else nullcontext(outer) as client,
             closing(KeyBook()) as book,
             engine_errors(),
         ):
-            self._client = client
+            self._in_snapshot = client
             try:
                 yield self.snapshot_of(indexes[:1], self.collection(client, indexes[0], scope), scope, book, self.rate)
             finally:
-                self._client = outer
+                self._in_snapshot = outer
 
 
 def _is_named(index: Index, names: Sequence[str]) -> bool:

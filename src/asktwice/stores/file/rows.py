@@ -82,7 +82,7 @@ def require_unit(vectors: Vectors) -> None:
 
 
 @contextmanager
-def room_on_disk() -> Iterator[None]:
+def _room_on_disk() -> Iterator[None]:
     try:
         yield
     except (OSError, sqlite3.OperationalError) as error:
@@ -140,7 +140,7 @@ class FileRows(RowSource):
     def _copy(self) -> tuple[sqlite3.Connection, IO[bytes]]:
         (shard,) = self._files.shards()
         fields = Fields(shard, self._where, self._per)
-        with room_on_disk():
+        with _room_on_disk():
             table = self._opened.enter_context(closing(sqlite3.connect("")))
             file = self._opened.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
             table.execute("CREATE TABLE rows (number INTEGER PRIMARY KEY, label TEXT UNIQUE, kept INT, grp TEXT, own)")
@@ -157,7 +157,7 @@ class FileRows(RowSource):
         """Read the file again, for what these queries' filters need of each row."""
         (shard,), table = self._files.shards(), self._copy[0]
         fields = Fields(shard, None, None, own)
-        with room_on_disk():
+        with _room_on_disk():
             for at, _, chunk in shard.vectors(None, others=True):
                 payloads = zip(map(json.dumps, fields.payloads(chunk)), itertools.count(at.number))
                 table.executemany("UPDATE rows SET own = ? WHERE number = ?", payloads)

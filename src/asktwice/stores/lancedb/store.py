@@ -55,7 +55,7 @@ class LanceStore(CollectionStore):
                     )
         return indexes
 
-    def columns(self, client: Any) -> Iterator[tuple[str, str]]:
+    def vector_columns(self, client: Any) -> Iterator[tuple[str, str]]:
         for name in self._tables(client):
             yield from ((name, f.name) for f in client.open_table(name).schema if pa.types.is_fixed_size_list(f.type))
 

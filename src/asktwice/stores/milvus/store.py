@@ -28,7 +28,7 @@ class MilvusStore(CollectionStore):
     def list_indexes(self, client: Any) -> list[Index]:
         return [index for name in patiently(client.list_collections) for index in _indexes(Patient(client), name)]
 
-    def columns(self, client: Any) -> Iterator[tuple[str, str]]:
+    def vector_columns(self, client: Any) -> Iterator[tuple[str, str]]:
         """A server loads no collection that lacks its index, and reads none that is not loaded."""
         for name in () if self.address.host else client.list_collections():
             fields = client.describe_collection(name)["fields"]

@@ -9,7 +9,7 @@ import numpy as np
 
 from asktwice.model.errors import ArgumentError
 from asktwice.stores.corpus import Export, Exported
-from asktwice.stores.postgres.catalog.codecs import FixedWidth
+from asktwice.stores.postgres.catalog.codecs import PGVECTOR_CODECS, FixedWidth
 from asktwice.stores.postgres.catalog.indexes import Column
 from asktwice.stores.postgres.corpus.table import Table
 
@@ -32,14 +32,27 @@ def _value(column: Column) -> str:
     return column.sql + _CASTS.get(column.type_name, "")
 
 
+def _vector(table: Table) -> tuple[str, str | None]:
+    """SQL for any row's whole vector, and its column. Outside its predicate, an index's expression may fail."""
+    judged, definition = table.spaces.judged, table.catalog.definition
+    if column := table.spaces.source.name if table.spaces.source else judged.column:
+        return judged.value, column
+    read = table.catalog.columns_in(definition.expression_tree)
+    if len(read) == 1 and PGVECTOR_CODECS.get(read[0].type_name) is judged.codec:
+        return read[0].sql, read[0].name
+    if definition.predicate:
+        raise ArgumentError("index", "it is a partial index of an expression, which other rows lack. Name another.")
+    return judged.value, None
+
+
 def _pages(table: Table, key: Sequence[Column]) -> Iterator[Exported]:
-    spaces, codec = table.spaces, table.spaces.judged.codec
-    of_vectors = (spaces.judged.column, spaces.source and spaces.source.name, table.catalog.index.column_name)
+    (vector, its_column), codec = _vector(table), table.spaces.judged.codec
+    of_vectors = (its_column, table.catalog.index.column_name)
     others = [column for column in table.catalog.columns if column.number > 0 and column.name not in of_vectors]
     label = f"pg_catalog.json_build_array({', '.join(map(_value, key))})"
     selected = ", ".join(f"{_value(column)} AS {column.sql}" for column in others)
     fields = f"(SELECT pg_catalog.row_to_json(asktwice_row) FROM (SELECT {selected}) AS asktwice_row)"
-    for batch in table.every_row(f"tableoid, ctid, {label}, {table.vector}, {fields}"):
+    for batch in table.every_row(f"tableoid, ctid, {label}, {vector}, {fields}"):
         by_size = defaultdict(list)  # a column may hold vectors of several sizes, and NULL
         for row in batch:
             by_size[len(row[3])].append(row)

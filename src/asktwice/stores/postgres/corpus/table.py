@@ -65,7 +65,7 @@ class Table(Corpus):
         if catalog.definition.predicate and index.column_name is None:
             # Outside its predicate an index's expression may well fail, as a cast to other dimensions does.
             value = f"CASE WHEN {catalog.definition.predicate} THEN {value} END"
-        self.vector, self.with_vector = value, f"{value} IS NOT NULL"
+        self.with_vector = f"{value} IS NOT NULL"
         grouped = self.per.present if self.per else []
         self._in_scope = " AND ".join([self.with_vector, *self.filters, *grouped])
         key = catalog.keys[0] if catalog.keys else ()
