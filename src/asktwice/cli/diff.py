@@ -50,7 +50,7 @@ class Asked:
 def diff(
     *,
     a: Annotated[str, typer.Argument(metavar="A", help="The source: a URL, a libpq string or file:PATH.")],
-    b: Annotated[str | None, typer.Argument(metavar="[B]", show_default=False, help="The copy.")] = None,
+    b: Annotated[str | None, typer.Argument(metavar="B", show_default=False, help="The copy.")] = None,
     asked: Asked,
     out: Output,
 ) -> None:
