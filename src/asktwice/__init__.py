@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from asktwice.api import retire as retire
     from asktwice.api import tune as tune
     from asktwice.api.advice import advise as advise
+    from asktwice.api.diff import diff as diff
     from asktwice.api.reports import Report as Report
     from asktwice.differ import compare as compare
     from asktwice.exact import Neighbours as Neighbours
@@ -29,6 +30,7 @@ _HOMES = {
     "Report": "asktwice.api.reports",
     "advise": "asktwice.api.advice",
     "compare": "asktwice.differ",
+    "diff": "asktwice.api.diff",
     "exact_search": "asktwice.exact",
     **dict.fromkeys(("approve", "check", "history", "indexes", "recall", "retire", "tune"), "asktwice.api"),
 }

@@ -30,6 +30,7 @@ _COMMANDS = {
     "retire": "guard",
     "tune": "tune",
     "advise": "advise",
+    "diff": "diff",
     "probe": "probe",
     "bench": "bench",
     "truth": "truth",

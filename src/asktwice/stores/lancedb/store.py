@@ -1,7 +1,7 @@
 """LanceDB. An open table stays at its version, which is our snapshot."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property
@@ -32,9 +32,13 @@ class LanceStore(CollectionStore):
     def connect(self) -> AbstractContextManager[Any]:
         return connect(self.address)
 
+    def _tables(self, client: Any) -> Iterable[str]:
+        path = self.address.path
+        return [folder.stem for folder in path.glob("*.lance")] if path else tables_of(client)
+
     def list_indexes(self, client: Any) -> list[Index]:
-        indexes, path = [], self.address.path
-        for name in [folder.stem for folder in path.glob("*.lance")] if path else tables_of(client):
+        indexes = []
+        for name in self._tables(client):
             table = client.open_table(name)
             for index in table.list_indices():
                 stats = table.index_stats(index.name)
@@ -50,6 +54,10 @@ class LanceStore(CollectionStore):
                         )
                     )
         return indexes
+
+    def vector_columns(self, client: Any) -> Iterator[tuple[str, str]]:
+        for name in self._tables(client):
+            yield from ((name, f.name) for f in client.open_table(name).schema if pa.types.is_fixed_size_list(f.type))
 
     def collection(self, client: Any, index: Index, scope: Scope) -> Collection:
         return _Column(client.open_table(index.table), index)
@@ -96,6 +104,9 @@ class _Column(Collection):
         query = self._table.search().where(self._has_vector).select(self._selected(fields, with_vectors))
         for batch in query.with_row_id(True).limit(None).to_batches(ROWS_A_PAGE):
             yield self._records(batch, fields, with_vectors)
+
+    def whole(self) -> Iterator[Records]:
+        return self.read([name for name in self._table.schema.names if name != self._column], True)
 
     def get(self, keys: Sequence[Key], fields: Sequence[str]) -> Records:
         taken = self._table.take_row_ids(list(keys)).select(self._selected(fields, True)).with_row_id()

@@ -162,6 +162,11 @@ class Table(Corpus):
                 own = group_of([value.decode() for value in values]) or ""
                 yield Labelled(text.decode(), row, row, own if in_scope == b"\1" else None)
 
+    def every_row(self, columns: str) -> Iterator[list[list[bytes]]]:
+        """In scope or not, a batch at a time."""
+        select = f"SELECT {columns} FROM {self.sql} WHERE true"
+        return map(fields_of, self._copy(lambda *conditions: " AND ".join([select, *conditions])))
+
     def _copy(self, select: Callable[..., str]) -> Iterator[CopyRows]:
         """`select` gives the statement, under any further conditions."""
         transaction = self.transaction
