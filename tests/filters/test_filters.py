@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from asktwice.filters import fields, from_json, matches, parse, to_json, to_text, tree
+from asktwice.filters.masks import Masks
 from asktwice.model.errors import InputError
 
 keys = st.lists(st.text(max_size=4) | st.sampled_from(["a", "not", "in"]), min_size=1, max_size=2).map(tuple)
@@ -114,3 +115,34 @@ def test_a_bad_filter_is_told_where_and_why(text, said):
 def test_json_that_is_no_filter_is_refused(document):
     with pytest.raises(InputError, match="not a filter"):
         from_json(document)
+
+
+AWKWARD = [True, False, 0, 1, 1.0, -0.0, 0.5, 2**53 + 1, 2.0**53, 10**400, float("inf"), float("nan"), "", "1", "a", "ab"]
+
+
+@given(st.data())
+def test_masks_equal_the_reference_evaluator_whatever_a_column_holds(data):
+    keys, scalars = st.sampled_from([("a",), ("b",), ("a", "b")]), st.sampled_from(AWKWARD)
+    listed = st.lists(scalars, max_size=3)
+    compare = st.builds(tree.Compare, keys, st.sampled_from(tree.OPERATORS), scalars)
+    condition = compare | st.one_of(
+        *(st.builds(kind, keys, listed.map(tuple)) for kind in (tree.In, tree.NotIn)),
+        *(st.builds(kind, keys) for kind in (tree.IsNull, tree.IsMissing, tree.IsEmpty)),
+        st.builds(tree.Has, keys, scalars),
+        st.builds(tree.Contains, keys, st.just("a")),
+    )
+    parts = st.lists(condition, max_size=2).map(tuple)
+    joined = condition | st.builds(tree.Not, condition) | st.builds(tree.And, parts) | st.builds(tree.Or, parts)
+    asked = data.draw(st.lists(data.draw(st.sampled_from([compare, joined])), min_size=4, max_size=12))
+    others = data.draw(st.sampled_from([[], [[], [1, "a"], [None, True], {"b": 1}, {"b": "a"}]]))
+    cells = [None, *others, *data.draw(st.sampled_from([AWKWARD, AWKWARD[:2], AWKWARD[2:11], AWKWARD[12:]]))]
+    payloads = [None, {}, *({"a": a, "b": b} for a, b in zip(cells, data.draw(st.permutations(cells)), strict=True))]
+    masks = Masks(asked)
+    assert masks.over(payloads)[masks.of_query].tolist() == [[matches(one, row) for row in payloads] for one in asked]
+
+
+@pytest.mark.parametrize("distinct", [255, 256, 257, 66_000])
+def test_masks_hold_at_both_ends_of_a_column_of_any_size(distinct):
+    asked = [tree.Compare(("a",), sign, edge) for sign in ("<", ">=", "=") for edge in (-1, 0, distinct - 1, distinct)]
+    kept = Masks(asked).over([{"a": value} for value in range(distinct)]).sum(axis=1)
+    assert kept.tolist() == [0, 0, distinct - 1, distinct, distinct, distinct, 1, 0, 0, 1, 1, 0]

@@ -62,13 +62,13 @@ def _among(value: Any, listed: tuple[Scalar, ...]) -> bool:
 
 
 def _compare(value: Any, sign: tree.Operator, wanted: Scalar) -> bool:
-    alike = _kind(value) is _kind(wanted)
+    alike = kind_of(value) is kind_of(wanted)
     if sign in _ORDERS:
         return alike and bool(_ORDERS[sign](value, wanted))
     return (alike and bool(value == wanted)) == (sign == "=")
 
 
-def _kind(value: Any) -> type:
+def kind_of(value: Any) -> type:
     """Python says True == 1, and we do not."""
     if isinstance(value, bool):
         return bool

@@ -1,7 +1,8 @@
 """Evaluate many filters over a block of records, a column at a time."""
 
-import operator
-from collections.abc import Callable, Mapping, Sequence
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -9,22 +10,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asktwice.filters import Filter, tree
-from asktwice.filters.evaluate import MISSING, holds, look_up
+from asktwice.filters.evaluate import MISSING, holds, kind_of, look_up
 from asktwice.model.vectors import Block
 
 Mask = NDArray[np.bool_]
-_SIGNS = {"=": operator.eq, "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
-_EXACT_IN_FLOAT = 2**53
+# Pairs of a filter and a row that are evaluated at one time, so that they stay in the processor's cache.
+_PAIRS = 2**19
+_KINDS = {bool: bool, int: float, float: float, str: str}
 
 
 class Masks:
-    """A filter for each query, or None. Queries with the same one share its evaluation."""
+    """A filter for each query, or None. Equal ones share a line, and those of one shape are evaluated together."""
 
     def __init__(self, filters: Sequence[Filter | None]) -> None:
         distinct = {repr(filter): filter or tree.And(()) for filter in filters}
         places = {text: place for place, text in enumerate(distinct)}
         self._distinct = list(distinct.values())
         self.of_query = np.array([places[repr(filter)] for filter in filters], np.int64)
+        self._shapes: dict[Hashable, list[int]] = defaultdict(list)
+        for line, filter in enumerate(self._distinct):
+            self._shapes[tree.fold(filter, lambda word, parts: (word, *parts), lambda one: (one.key,))].append(line)
 
     def of_block(self, block: Block) -> Mask:
         return self.over(block.payloads)
@@ -34,44 +39,84 @@ class Masks:
 
         @cache
         def column(key: tree.Key) -> _Column:
-            return _Column([look_up(key, payload) for payload in payloads])
+            name, *within = key
+            cells = [one.get(name, MISSING) if type(one) is dict else look_up(key[:1], one) for one in payloads]
+            return _Column([look_up(key[1:], cell) for cell in cells] if within else cells)
 
         rows = len(payloads)
-        return np.array([_mask(node, column, rows) for node in self._distinct], bool).reshape(-1, rows)
+        mask, step = np.empty((len(self._distinct), rows), bool), max(1, _PAIRS // max(rows, 1))
+        for lines in self._shapes.values():
+            for some in (lines[start : start + step] for start in range(0, len(lines), step)):
+                mask[some] = _masks([self._distinct[line] for line in some], column, rows)
+        return mask
 
 
-def _mask(node: Filter, column: Callable[[tree.Key], "_Column"], rows: int) -> Mask:
-    """Not nested in `over`: a closure that calls itself would keep each block's records until a collection."""
-    if isinstance(node, tree.Not):
-        return ~_mask(node.part, column, rows)
-    if isinstance(node, tree.And | tree.Or):
-        parts = np.array([_mask(part, column, rows) for part in node.parts], bool).reshape(-1, rows)
-        return np.asarray(parts.all(axis=0) if isinstance(node, tree.And) else parts.any(axis=0))
-    return column(node.key).where(node)
-
-
-def _is_number(value: Any) -> bool:
-    return type(value) is float or (type(value) is int and abs(value) <= _EXACT_IN_FLOAT)
+def _masks(nodes: Sequence[Any], column: Callable[[tree.Key], "_Column"], rows: int) -> Mask:
+    """Of filters of one shape. Not nested in `over`: a closure that calls itself would keep each block's records."""
+    first = nodes[0]
+    if isinstance(first, tree.Not):
+        return ~_masks([node.part for node in nodes], column, rows)
+    if isinstance(first, tree.And | tree.Or):
+        join = np.logical_and if isinstance(first, tree.And) else np.logical_or
+        mask = np.full((len(nodes), rows), join.identity, bool)
+        for parts in zip(*(node.parts for node in nodes), strict=True):
+            join(mask, _masks(parts, column, rows), out=mask)
+        return mask
+    return column(first.key).where(nodes)
 
 
 class _Column:
-    """Each distinct value is tested once."""
+    """Each cell as its rank among the distinct values, so that a comparison holds for a range of ranks.
+
+    Python sorts them, a kind at a time, so integers of any size compare exactly. Lists and the like come last.
+    """
 
     def __init__(self, cells: list[Any]) -> None:
-        self._places: dict[str, int] = {}
-        self._codes = np.array([self._places.setdefault(repr(cell), len(self._places)) for cell in cells])
-        self._values = [cells[row] for row in np.unique(self._codes, return_index=True)[1]]
-        present = [value for value in self._values if value is not None and value is not MISSING]
-        numbers = [None if value is MISSING else value for value in self._values]
-        self._numbers = np.array(numbers, float) if all(map(_is_number, present)) else None
-        self._texts = all(isinstance(value, str) for value in present)
+        types, keys = set(map(type, cells)) - {type(None), type(MISSING)}, cells
+        if not (types <= {str, int, float} or types == {bool}):  # True is not 1, and a list has no hash
+            keys = [cell if type(cell) in (str, int, float) else (repr(cell),) for cell in cells]
+        distinct, of_kind = dict(zip(keys, cells, strict=True)), defaultdict(list)
+        for key, value in distinct.items():
+            of_kind[_KINDS[type(value)] if type(value) in _KINDS and value == value else None].append(key)
+        order: list[Any] = []
+        self._spans: dict[type, tuple[int, int]] = {}
+        for kind in (bool, float, str):
+            self._spans[kind] = len(order), len(order) + len(of_kind[kind])
+            order += sorted(of_kind[kind])
+        self._ranked = len(order)
+        order += of_kind[None]
+        self._values = [distinct[key] for key in order]
+        self._is_plain = all(value is None or value is MISSING for value in self._values[self._ranked :])
+        ranks = dict(zip(order, range(len(order)), strict=True))
+        self._ranks = np.fromiter(map(ranks.__getitem__, keys), np.min_scalar_type(len(order)), len(keys))
 
-    def where(self, condition: tree.Condition) -> Mask:
+    def where(self, conditions: Sequence[Any]) -> Mask:
+        if self._is_plain and all(type(one) is tree.Compare and one.operator != "!=" for one in conditions):
+            spans = np.array([self._span(one.operator, one.value) for one in conditions], self._ranks.dtype)
+            # Unsigned, so a rank below the span wraps round to one above it.
+            return np.asarray(self._ranks - spans[:, :1] < spans[:, 1:] - spans[:, :1])
+        return np.array([self._held(one) for one in conditions]).take(self._ranks, axis=1)
+
+    def _span(self, sign: str, wanted: tree.Scalar) -> tuple[int, int]:
+        low, high = self._spans.get(kind_of(wanted), (0, 0)) if wanted == wanted else (0, 0)
+        if sign[0] != "<":
+            low = (bisect_right if sign == ">" else bisect_left)(self._values, wanted, low, high)
+        if sign[0] != ">":
+            high = (bisect_left if sign == "<" else bisect_right)(self._values, wanted, low, high)
+        return low, high
+
+    def _held(self, condition: tree.Condition) -> Mask:
+        """For each distinct value."""
+        held, is_negated = np.zeros(len(self._values), bool), isinstance(condition, tree.NotIn)
         match condition:
-            case tree.Compare(_, sign, value) if self._numbers is not None and sign in _SIGNS and _is_number(value):
-                held = _SIGNS[sign](self._numbers, value)
-            case tree.Compare(_, "=", str(value)) if self._texts:
-                held = np.arange(len(self._values)) == self._places.get(repr(value), -1)
-            case _:
-                held = np.array([holds(condition, value) for value in self._values])
-        return np.asarray(held[self._codes], bool)
+            case tree.Compare(_, sign, wanted):
+                held[slice(*self._span(sign, wanted))], is_negated = True, sign == "!="
+            case tree.In(_, listed) | tree.NotIn(_, listed):
+                for wanted in listed:
+                    held[slice(*self._span("=", wanted))] = True
+            case tree.Contains(_, text):
+                texts = slice(*self._spans[str])
+                held[texts] = [text in value for value in self._values[texts]]
+        held ^= is_negated
+        held[self._ranked :] = [holds(condition, value) for value in self._values[self._ranked :]]
+        return held
