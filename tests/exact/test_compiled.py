@@ -178,9 +178,13 @@ def test_the_oracle_is_exact_on_a_lesser_processor(features, tmp_path):
     folder = Path(__file__).parent
     chosen = "naive or another_scale or rounding or saturate" if features else "not memory"
     command = [sys.executable, "-m", "pytest", "-qx", "-p", "no:cacheprovider", "-k", chosen]
-    files = [folder / "test_oracle.py", folder / "test_sieve.py"]
+    files = [folder / f"test_{name}.py" for name in ("oracle", "sieve", "search", "parts")]
     done = subprocess.run([*command, *files], env=os.environ | variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-3000:]
+    # The cache was empty, so it now holds just the kernels that ran.
+    ran = {path.name.partition("-")[0] for path in tmp_path.rglob("*.o")}
+    assert "push" in ran
+    assert ran & {"quantise", "sift"} == ({"quantise", "sift"} if features else set())
 
 
 def test_every_float16_widens_as_numpy_has_it():
