@@ -1,6 +1,8 @@
 """Which rows of a set of files each query may find, under `where` and `per`."""
 
 from collections.abc import Sequence
+from functools import cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -20,7 +22,7 @@ class Eligibility:
 
     def __init__(self, base: Shard, queries: QueryTable, where: str | None, per: str | None) -> None:
         self._fields = Fields(base, where, per)
-        keys = keys_of(per)
+        self.columns, keys = self._fields.columns, keys_of(per)
         columns = [_column(key, queries) for key in keys]
         self.values = [cell for cells in columns for cell in cells]  # the queries', a key at a time
         self._spellings = [_spellings(cells, queries.untyped) for cells in columns]
@@ -33,7 +35,14 @@ class Eligibility:
 
     def of_rows(self, chunk: Chunk) -> Ids:
         nobody = len(self._codes)
-        codes = [self._codes.get(self._spelt(values), nobody) for values in self._fields.groups(chunk)]
+        groups = self._fields.groups(chunk)
+
+        def code(values: Sequence[object]) -> int:
+            return self._codes.get(self._spelt(values), nobody)
+
+        # Values of other types may be equal and yet be spelt differently, as True and 1 are.
+        is_plain = set(map(type, chain.from_iterable(groups))) <= {str, int, float, type(None)}
+        codes = list(map(cache(code) if is_plain else code, groups))
         return np.where(self._fields.kept(chunk), np.array(codes, np.int64), nobody)
 
 

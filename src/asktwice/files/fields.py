@@ -69,6 +69,7 @@ class Fields:
             for one in conditions:
                 needed.setdefault(one.key[:1] if isinstance(one, _ON_ABSENCE) else one.key, asker)
         needed |= dict.fromkeys(self._per, "`per=`")
+        self.columns = [key[0] for key in needed]  # all that are read of a chunk
         self._text = {key for key, asker in needed.items() if self._is_text(rows, key, asker)}
         self._where = Masks([on_payloads(parsed)]) if parsed else None
 
@@ -104,10 +105,12 @@ class Fields:
         """What the filters read of each row."""
         payloads: list[dict[str, Any]] = [{} for _ in range(chunk.rows)]
         for key, compared in self._compared.items():
-            values = [v if v is MISSING else comparable(v) for v in cells_at(chunk, key, key not in self._text)]
+            values, name = cells_at(chunk, key, key not in self._text), repr(key)
+            if not set(map(type, values)) <= _KINDS.keys():
+                values = [value if value is MISSING else comparable(value) for value in values]
             for payload, value in zip(payloads, _as_compared(chunk, key, values, compared), strict=True):
                 if value is not MISSING:
-                    payload[repr(key)] = value
+                    payload[name] = value
         return payloads
 
     def groups(self, chunk: Chunk) -> list[tuple[Any, ...]]:
@@ -116,6 +119,8 @@ class Fields:
 
     def _values(self, chunk: Chunk, key: tree.Key) -> list[Any]:
         values = cells_at(chunk, key, key not in self._text)
+        if set(map(type, values)) <= _KINDS.keys():
+            return values
         for at, value in enumerate(values):
             if isinstance(value, list | dict):
                 raise chunk.fault(at, f"`per=` needs one value in each row, and this one holds {excerpt(value)}.")
@@ -155,14 +160,15 @@ def _moment(value: Any) -> str | None:
 
 
 def _as_compared(chunk: Chunk, key: tree.Key, values: list[Any], compared: _Compared) -> list[Any]:
-    scalars = {at: value for at, value in enumerate(values) if type(value) in _KINDS}
-    held, literals = {_KINDS[type(value)] for value in scalars.values()}, compared.literals
+    scalars = ((at, value) for at, value in enumerate(values) if type(value) in _KINDS)
+    held, literals = {_KINDS[kind] for kind in set(map(type, values)) if kind in _KINDS}, compared.literals
     for wanted, asker in compared.kinds.items():
         if held and not held & wanted:
-            raise _unlike(chunk, min(scalars), key, scalars[min(scalars)], wanted, asker)
+            at, value = next(scalars)
+            raise _unlike(chunk, at, key, value, wanted, asker)
     if date := next(filter(_moment, literals), None):
         moments = [_moment(value) for value in values]
-        for at, value in scalars.items():
+        for at, value in scalars:
             if value and not moments[at]:
                 cause = f"{'.'.join(key)} is {excerpt(value)}, and {literals[date]} compares it with the date {date}."
                 raise chunk.fault(at, f"{cause} Write dates as 2024-01-31 or 2024-01-31 09:30:00.")
@@ -172,7 +178,7 @@ def _as_compared(chunk: Chunk, key: tree.Key, values: list[Any], compared: _Comp
         ]
     # A float32 column holds 0.3 as 0.30000001, which is not to be more than 0.3.
     written = {float(np.float32(one)): one for one in literals if type(one) is float and abs(one) < 1e38}
-    return [written.get(value, value) if type(value) is float else value for value in values]
+    return [written.get(value, value) if type(value) is float else value for value in values] if written else values
 
 
 def _unlike(chunk: Chunk, offset: int, key: tree.Key, value: Any, wanted: frozenset[str], asker: str) -> InputError:

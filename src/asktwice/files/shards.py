@@ -55,8 +55,10 @@ class Shard:
                 yield Position(index, chunk.first, number), chunk
                 number += chunk.rows
 
-    def vectors(self, width: int | None, *, others: bool = False) -> Iterator[tuple[Position, Vectors, Chunk]]:
-        """Checked vectors, as wide as the set's first, each with a chunk of the `others` among the columns."""
+    def vectors(
+        self, width: int | None, *, others: bool = False, only: Sequence[str] = ()
+    ) -> Iterator[tuple[Position, Vectors, Chunk]]:
+        """Checked vectors, as wide as the set's first, each with a chunk of all the `others`, or `only` some."""
         self.check()
         number = self.start.number
         for index, path, part in self._parts():
@@ -66,12 +68,12 @@ class Shard:
                 if (head := head_of(path, self.column)) is None:
                     continue
                 name = name_in(head, self.column)
-                part = part if others else replace(part, only=(name,))
+                part = part if others else replace(part, only=(name, *only))
             for chunk in read_chunks([path], Role.BASE, self.column, part if name else replace(part, start=0)):
                 name = name or name_in(chunk, self.column)
                 if (chunk := chunk.since(part.start)).rows:
                     vectors = vectors_of(chunk, name, width)
-                    rest = {other: cells for other, cells in chunk.columns.items() if others and other != name}
+                    rest = {n: cells for n, cells in chunk.columns.items() if (others or n in only) and n != name}
                     yield Position(index, chunk.first, number), vectors, replace(chunk, columns=rest)
                     number, width = number + chunk.rows, vectors.shape[1]
 
@@ -80,8 +82,10 @@ class Shard:
         width: int | None = None,
         groups: Callable[[Chunk], Ids] | None = None,
         payloads: Callable[[Chunk], Sequence[Mapping[str, Any]]] | None = None,
+        columns: Sequence[str] = (),
     ) -> Iterator[tuple[Position, Block]]:
-        for at, vectors, chunk in self.vectors(width, others=bool(groups or payloads)):
+        """`groups` and `payloads` are given chunks of the `columns`."""
+        for at, vectors, chunk in self.vectors(width, only=columns):
             numbers = np.arange(at.number, at.number + chunk.rows, dtype=np.int64)
             yield (
                 at,

@@ -25,7 +25,12 @@ class Cursor:
         return self.data[start : self.at]
 
     def number(self, form: struct.Struct) -> Any:
-        return form.unpack(self.take(form.size))[0]
+        try:
+            (number,) = form.unpack_from(self.data, self.at)
+        except struct.error:
+            raise Malformed("it ends early") from None
+        self.at += form.size
+        return number
 
     def code(self, table: Sequence[Any], what: str) -> Any:
         """The entry of a table that one byte picks."""

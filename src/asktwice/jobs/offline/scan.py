@@ -159,7 +159,9 @@ class Scan:
 
 
 def _blocks(width: int, eligibility: Eligibility | None, fields: Fields | None, shard: Shard) -> Iterator[Batch]:
-    blocks = shard.blocks(width, eligibility.of_rows if eligibility else None, fields.payloads if fields else None)
+    columns = [name for reader in (eligibility, fields) if reader for name in reader.columns]
+    groups, payloads = eligibility.of_rows if eligibility else None, fields.payloads if fields else None
+    blocks = shard.blocks(width, groups, payloads, columns)
     return ((at, [block]) for at, block in blocks)
 
 
