@@ -41,6 +41,7 @@ class Search:
     filters: Filters | None = None
     base: str = ""  # what an error calls the rows
     in_parts: bool = False  # see Block.parts
+    padded: bool = True  # see Oracle.finish
 
     @property
     def lines(self) -> Ids | None:
@@ -72,7 +73,8 @@ def scan(searches: Sequence[Search], batches: Iterable[Batch], progress: Progres
                 raise InputError(f"{search.base}: {error}") if search.base else error from None
 
     def so_far() -> list[Truth]:
-        return [replace(oracle.finish(), matches=count) for oracle, count in zip(oracles, matches, strict=True)]
+        each = zip(searches, oracles, matches, strict=True)
+        return [replace(oracle.finish(search.padded), matches=count) for search, oracle, count in each]
 
     with ThreadPoolExecutor(1, thread_name_prefix="asktwice-scan") as worker:
         working: Future[None] = worker.submit(lambda: None)
@@ -100,11 +102,11 @@ def scan_parts(
     if not workers.remote:
         yield from scan(searches, (batch for part in parts for batch in read(part)), progress)
         return
-    totals = [search.oracle().finish() for search in searches]
+    totals = [search.oracle().finish(search.padded) for search in searches]
     results = workers.map(_scan_part, (searches, read), parts, progress)
     for part in parts:
         yield part.start, partial(list, totals)
-        totals = list(map(merge, totals, found := next(results)))
+        totals = list(map(merge, totals, found := next(results), (search.k for search in searches)))
         progress.advance(found[0].rows)
     yield None, partial(list, totals)
 

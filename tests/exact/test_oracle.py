@@ -249,6 +249,18 @@ def test_vectors_without_a_distance_have_and_are_no_neighbours(form):
     assert truth.returned.ids.shape == (3, 0)
 
 
+@pytest.mark.parametrize("k", [1, 7, 64, 199, 200, 201, 10**15])
+def test_lists_grow_with_the_rows_and_lose_none_on_the_way(k):
+    rng = np.random.default_rng(k)
+    base, queries = rng.integers(0, 4, (200, 3)).astype(float), rng.normal(size=(5, 3))  # with many ties
+    asked = Oracle(queries, k, Metric.L2)
+    for ids in np.split(rng.permutation(200), [1, 2, 3, 7, 8, 60, 61, 150]):
+        asked.add(Block(ids, base[ids]))
+    nearest = asked.finish(padded=False).nearest
+    assert min(k, 201) <= nearest.ids.shape[1] <= min(k, 251)
+    assert_exact(nearest, base, queries, nearest.ids.shape[1], "l2")
+
+
 def test_no_rows_and_no_queries_give_empty_answers():
     assert Oracle(np.ones((2, 3)), 2, Metric.L2).finish().nearest.ids.tolist() == [[NO_ROW] * 2] * 2
     truth = scan(np.ones((5, 3)), np.ones((0, 3)), 2, "l2")

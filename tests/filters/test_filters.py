@@ -117,7 +117,24 @@ def test_json_that_is_no_filter_is_refused(document):
         from_json(document)
 
 
-AWKWARD = [True, False, 0, 1, 1.0, -0.0, 0.5, 2**53 + 1, 2.0**53, 10**400, float("inf"), float("nan"), "", "1", "a", "ab"]
+AWKWARD = [
+    True,
+    False,
+    0,
+    1,
+    1.0,
+    -0.0,
+    0.5,
+    2**53 + 1,
+    2.0**53,
+    10**400,
+    float("inf"),
+    float("nan"),
+    "",
+    "1",
+    "a",
+    "ab",
+]
 
 
 @given(st.data())

@@ -26,6 +26,7 @@ from asktwice.measure.traffic import DEFAULT_SEARCHES, read_traffic, summarise_t
 from asktwice.model.cells import as_text
 from asktwice.model.durations import parse_duration
 from asktwice.model.errors import ArgumentError, InputError, Refusal
+from asktwice.model.limits import MOST_STEPS, require_steps
 from asktwice.model.progress import Progress
 from asktwice.model.verdict import Finding
 from asktwice.report.run import Run
@@ -148,6 +149,7 @@ def tune(
     validate(options, knob=knob)
     if isinstance(knob, Mapping):
         ((name, values),) = knob.items()
+        require_steps("knob", len(values[: MOST_STEPS + 1]), "values")  # a range may be too long for len()
         dial = Dial(name, [str(as_text(value)) for value in values])
     else:
         name, _, values = (knob or "").partition("=")

@@ -107,7 +107,7 @@ def _is_a_knob(value: Any) -> bool:
 
 # The arguments, what each takes, and how to tell.
 _RULES: list[tuple[str, str, Callable[[Any], bool]]] = [
-    ("k sample rows", "a whole number, 1 or more", _whole(1, 2**63)),
+    ("k sample rows", "a whole number from 1 to 10^15", _whole(1, 10**15)),
     ("jobs", "a whole number from 1 to 64", _whole(1, 64)),
     ("seed", "a whole number, 0 or more", _whole(0, 2**63 - 1)),
     ("at_least warning critical", "a number from 0 to 1, such as 0.95", _number(lambda share: 0 <= share <= 1)),

@@ -87,6 +87,9 @@ def main() -> None:
     except InputError as error:
         print(redact(as_flags(f"asktwice: {error}")), file=sys.stderr)
         sys.exit(BAD_INPUT)
+    except MemoryError:
+        print("asktwice: out of memory. Lower -k, ask fewer queries, or use a larger machine.", file=sys.stderr)
+        sys.exit(BAD_INPUT)
     except Refusal as refusal:
         print(as_flags(f"asktwice: refused. {refusal}"), file=sys.stderr)
         sys.exit(Verdict.REFUSED.exit_code)

@@ -1,5 +1,6 @@
 import re
 from itertools import product
+from math import prod
 from typing import Annotated, Any
 
 import typer
@@ -9,6 +10,7 @@ from asktwice.cli.output import Output
 from asktwice.cli.spread import spread
 from asktwice.jobs.bench import Phase
 from asktwice.model.errors import InputError, Refusal
+from asktwice.model.limits import MOST_STEPS, require_steps
 from asktwice.model.metric import Metric
 from asktwice.model.verdict import Finding, Verdict
 
@@ -29,10 +31,11 @@ def _builds(assignments: list[str]) -> list[dict[str, str]]:
     for name, value in (pair for one in assignments for pair in parse_assignments([one], "build").items()):
         values = re.split(r"\s*,\s*", value)
         swept.setdefault(name, []).extend(values if all(map(str.isdigit, values)) else [value])
-    return _combinations(swept)
+    return _combinations(swept, "build")
 
 
-def _combinations(swept: dict[str, list[str]]) -> list[dict[str, str]]:
+def _combinations(swept: dict[str, list[str]], argument: str) -> list[dict[str, str]]:
+    require_steps(argument, prod(map(len, swept.values())), "combinations")
     return [dict(zip(swept, values, strict=True)) for values in product(*swept.values())]
 
 
@@ -56,7 +59,7 @@ def bench(
     rate: Annotated[float | None, _rate("Rows loaded, and queries started, a second.")] = None,
     load_rate: Annotated[float | None, _rate("Rows a second, if not --rate.")] = None,
     concurrency: Annotated[int, typer.Option(min=1, max=256, metavar="N", help="Requests under way at once.")] = 1,
-    repeat: Annotated[int, typer.Option(min=1, metavar="N", help="Timed rounds of every query.")] = 3,
+    repeat: Annotated[int, typer.Option(min=1, max=MOST_STEPS, metavar="N", help="Timed rounds of every query.")] = 3,
     metric: Annotated[str | None, typer.Option(metavar="NAME", help="The distance, if the data does not say.")] = None,
     at_least: AtLeast = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the schema and statements, and stop.")] = False,
@@ -84,7 +87,7 @@ def bench(
     orders = run.Orders(
         phases=phase or run.Orders.phases,
         builds=_builds(build or []),
-        sweep=[fixed | settings for settings in _combinations(swept)],
+        sweep=[fixed | settings for settings in _combinations(swept, "sweep")],
         pace=Pace(concurrency, rate, repeat),
         load_rate=load_rate or rate,
         writers=concurrency,

@@ -17,7 +17,7 @@ def probe(
         ),
     ],
     examples: Annotated[
-        int | None, typer.Option(min=0, metavar="N", help="Generate N filters: 100, or none with --cases.")
+        int | None, typer.Option(min=0, max=10**9, metavar="N", help="Generate N filters: 100, or none with --cases.")
     ] = None,
     seed: Seed = None,
     cases: Annotated[Path | None, typer.Option(metavar="FILE", help="Ask your own points and filters.")] = None,

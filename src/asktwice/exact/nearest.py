@@ -34,6 +34,14 @@ class Nearest:
             self.is_empty = False
             kernels.push(self._ids, self._distances, self._norms, queries, rows, distances, ids.view(np.uint64), norms)
 
+    def widen(self, k: int) -> None:
+        """Empty places go first, and then the rows from the farthest: that order is a heap too."""
+        order = np.lexsort((self._ids, self._distances), axis=1)[:, ::-1]
+        wider = Nearest(len(order), k, self._within)
+        for name in ("_ids", "_distances", "_norms"):
+            getattr(wider, name)[:, -order.shape[1] :] = np.take_along_axis(getattr(self, name), order, axis=1)
+        self._ids, self._distances, self._norms = wider._ids, wider._distances, wider._norms
+
     def put(self, queries: Ids, lists: "Nearest") -> None:
         self._ids[queries], self._distances[queries], self._norms[queries] = lists._ids, lists._distances, lists._norms
 

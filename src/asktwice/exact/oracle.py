@@ -21,6 +21,7 @@ from asktwice.exact.scratch import Scratch
 from asktwice.exact.threads import run_all, thread_count
 from asktwice.exact.tile import Tile
 from asktwice.model.errors import InputError
+from asktwice.model.limits import require_lists
 from asktwice.model.metric import Metric
 from asktwice.model.vectors import Block, Floats, Ids, Truth, Vectors
 
@@ -84,7 +85,8 @@ class Oracle:
             raise InputError(f"The queries have shape {vectors.shape}. Give a matrix with one query a row.")
         if isinstance(k, bool) or not isinstance(k, int | np.integer) or k < 1:
             raise InputError(f"k is {k!r}. Give a whole number, 1 or more.")
-        self._k, self._metric, self._count = int(k), Metric.parse(metric), vectors.shape[0]
+        # The lists are `_k` long. That grows with the rows, and leaves an empty place until it is the k asked for.
+        self._k, self._asked, self._metric, self._count = 1, int(k), Metric.parse(metric), vectors.shape[0]
         self._grouped = groups is not None
         groups = np.zeros(self._count, np.int64) if groups is None else np.asarray(groups, np.int64)
         returned = np.empty((self._count, 0), np.int64) if returned is None else np.array(returned, np.int64)
@@ -101,10 +103,7 @@ class Oracle:
         self._groups = groups[self._places]
         self._vectors = vectors[self._places]
         self._queries: dict[type[Tile], Tile] = {}
-        try:
-            self._nearest = Nearest(len(self._places), self._k, within[self._places])
-        except (MemoryError, ValueError):
-            raise InputError(f"{k} neighbours for each query do not fit in memory. Lower k.") from None
+        self._nearest = Nearest(len(self._places), self._k, within[self._places])
         self._returned = Returned(returned, self._places)
         self._idle_scratch: list[Scratch] = []
         self._rows = 0
@@ -116,6 +115,10 @@ class Oracle:
         """
         block, mask = self._checked(block, mask)
         self._rows += len(block.ids)
+        if self._k <= self._rows and self._k < self._asked:
+            require_lists(self._count, min(self._asked, self._rows))
+            self._k = min(self._asked, self._rows + self._rows // 4 + 1)
+            self._nearest.widen(self._k)
         if not len(block.ids) or not len(self._places):
             return np.empty(0, np.int64)
         form = tile_form(self._metric, self._vectors, block.vectors)
@@ -160,10 +163,11 @@ class Oracle:
             again.add(Block(block.ids[places], block.vectors[as_run(places)]))
             self._nearest.put(wrong, again._nearest)
 
-    def finish(self) -> Truth:
-        """What has been found so far."""
+    def finish(self, padded: bool = True) -> Truth:
+        """What has been found so far. Unless `padded` to k, the lists may stop after one empty place."""
         self._idle_scratch.clear()
-        return Truth(self._nearest.ranked(self._places, self._count), self._returned.ranked(), self._rows)
+        nearest = self._nearest.ranked(self._places, self._count)
+        return Truth(nearest.padded(self._asked) if padded else nearest, self._returned.ranked(), self._rows)
 
     def _checked(self, block: Block, mask: Mask | None) -> tuple[Block, Mask | None]:
         ids, vectors = np.asarray(block.ids), as_matrix(block.vectors)

@@ -11,7 +11,7 @@ from asktwice.model.vectors import NO_ROW, Block, Ids, Ranked, Truth, Vectors
 class ByNearestPart:
     def __init__(self, queries: Vectors, k: int, metric: Metric, returned: Ids | None, groups: Ids | None) -> None:
         self._queries, self._k, self._metric, self._groups, self._rows = queries, k, metric, groups, 0
-        shape = (queries.shape[0], k)
+        shape = (queries.shape[0], 1)
         self._nearest = Ranked(np.full(shape, NO_ROW), np.full(shape, np.inf), np.zeros(shape))
         ids = np.empty((shape[0], 0), np.int64) if returned is None else returned
         self._returned = Ranked(ids, np.where(ids == NO_ROW, np.inf, np.nan), np.zeros(ids.shape))
@@ -56,5 +56,5 @@ class ByNearestPart:
         at = np.arange(len(kept))[:, None], kept
         self._nearest = Ranked(ids[at], distances[at], norms[at])
 
-    def finish(self) -> Truth:
-        return Truth(self._nearest, self._returned, self._rows)
+    def finish(self, padded: bool = True) -> Truth:
+        return Truth(self._nearest.padded(self._k) if padded else self._nearest, self._returned, self._rows)

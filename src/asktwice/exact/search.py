@@ -12,6 +12,7 @@ from asktwice.exact.layout import TILE_VALUES, as_matrix, check_dimensions, cut,
 from asktwice.exact.masks import Mask
 from asktwice.exact.oracle import Oracle, overflow
 from asktwice.model.errors import InputError
+from asktwice.model.limits import require_lists, require_padded_lists
 from asktwice.model.metric import Metric
 from asktwice.model.vectors import NO_ROW, Block, Floats, Ids, Vectors, is_sparse
 
@@ -53,6 +54,7 @@ def search_within(
     # Queries whose masks start at the same row are likely to share a filter.
     kinds = eligible.argmax(axis=1) if eligible is not None and eligible.ndim == 2 and eligible.size else None
     oracle = Oracle(queries, k, metric, within=within, kinds=kinds)
+    require_lists(queries.shape[0], k)
 
     seen = 0
     for block in _blocks(base):
@@ -75,6 +77,7 @@ def search_within(
     if eligible is not None and seen != eligible.shape[-1]:
         raise _mask_mismatch(eligible, str(seen))
 
+    require_padded_lists(queries.shape[0], k, seen)
     nearest = oracle.finish().nearest
     for query, rank in np.argwhere(np.isinf(nearest.distances) & (nearest.ids != NO_ROW))[:1]:
         raise overflow(metric, query, nearest.ids[query, rank])

@@ -13,6 +13,7 @@ from asktwice.measure.setup import Setup
 from asktwice.model.cells import as_text, typed
 from asktwice.model.errors import ArgumentError, InputError, Refusal
 from asktwice.model.groups import group_of, keys_of
+from asktwice.model.limits import MOST_EMPTY, require_k
 from asktwice.model.metric import Metric
 from asktwice.model.progress import Progress
 from asktwice.model.vectors import is_sparse
@@ -51,6 +52,8 @@ def gather(setup: Setup, first: int, most: int) -> tuple[list[Sample], int]:
 
 def draw_samples(corpus: Corpus, request: Request, count: int, progress: Progress | None = None) -> list[Sample]:
     """For each source, up to `count` questions in random order."""
+    if request.k > MOST_EMPTY:
+        require_k(request.k, corpus.cost().rows)
     random = np.random.default_rng(seed := request.seed)
     if shape := request.scope.shape:
         asked = list(filter(None, corpus.replayed(shape.searches[:count])))

@@ -9,6 +9,7 @@ import numpy as np
 from asktwice.filters.masks import Mask
 from asktwice.model.progress import Progress
 from asktwice.model.vectors import NO_ROW, Block, Floats, Ids, Ranked
+from asktwice.scoring.hits import first_k
 from asktwice.stores.corpus import Eligible, Reach
 from asktwice.stores.protocol import Question
 
@@ -86,6 +87,7 @@ class Narrowing:
         if again := [questions[at] for at in starved]:
             self._list(list(filter(None, dict.fromkeys(self._reaches[question].eligible for question in again))))
             (deeper,) = scan(again, self.depth, self.masks(again))
+            deeper = first_k(deeper, found[0].ids.shape[1])
             for name in ("ids", "distances", "norms"):
                 getattr(found[0], name)[starved] = getattr(deeper, name)
         return [window(ranked, self._reaches, self._depth) for ranked in found]

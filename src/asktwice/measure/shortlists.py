@@ -39,7 +39,8 @@ def ceilings(trial: Trial, questions: Sequence[Question], reduction: Reduction, 
     shortlists = Truths(reduced, list(whole), trial.setup.progress).nearest(list(whole))[0].ids
     own_rows, ks = [[row.id for row in one.excluded] for one in questions], np.array([one.k for one in questions])
     excluded = pad_ids(own_rows, max(map(len, own_rows)))
-    true = first_k(trial.truths.nearest(questions)[0], int(ks.max()), excluded).ids
+    nearest = trial.truths.nearest(questions)[0]
+    true = first_k(nearest, nearest.ids.shape[1], excluded).ids
     wanted = (true != NO_ROW) & (np.arange(true.shape[1]) < ks[:, None])
     places, judged = places_in(true, shortlists), wanted.any(axis=1)
     found = np.stack([(wanted & (places >= 0) & (places < n + skipped)).sum(axis=1) for n in lengths], axis=1)

@@ -23,7 +23,7 @@ _OWN: Settings = {}
 class Graded:
     questions: Sequence[Question]
     answers: Sequence[Answer]
-    truth: Ranked  # k wide, without the excluded rows
+    truth: Ranked  # at most k wide, without the excluded rows
     hits: Hits
     hits_within_copy: Hits | None  # against the reduced vectors that the index holds
     narrowed_by: Width | None  # why hits.k is less than the k asked for
@@ -68,11 +68,11 @@ class Trial:
         if refusal := unusable(answers):
             raise refusal
         k, width = self.room(dict(zip(questions, answers, strict=True)), settings)
-        nearest, depth = self.truths.nearest(questions), max(question.depth for question in questions)
-        ids = pad_ids([answer.ids[: q.depth] for q, answer in zip(questions, answers, strict=True)], depth)
+        nearest = self.truths.nearest(questions)
+        ids = pad_ids([answer.ids[: q.depth] for q, answer in zip(questions, answers, strict=True)])
         returned = self.truths.distances(questions, ids, nearest)
         if self.corpus.reach:  # a sort pads a short list with rows that have no vector, which are no answer
-            beyond = np.arange(depth) >= np.count_nonzero(nearest[0].ids != NO_ROW, axis=1)[:, None]
+            beyond = np.arange(ids.shape[1]) >= np.count_nonzero(nearest[0].ids != NO_ROW, axis=1)[:, None]
             ids[beyond & np.isnan(returned[0].distances)] = NO_ROW
         own_rows = [[row.id for row in question.excluded] for question in questions]
         excluded = pad_ids(own_rows, max(map(len, own_rows)))

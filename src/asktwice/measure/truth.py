@@ -14,6 +14,7 @@ import numpy as np
 from asktwice.filters.masks import Masks
 from asktwice.measure.kept import Keeping
 from asktwice.measure.reach import Listed, Narrowing, passed_over, window
+from asktwice.model.limits import MOST_EMPTY, require_lists, require_padded_lists
 from asktwice.model.metric import Metric
 from asktwice.model.progress import Progress
 from asktwice.model.vectors import NO_ROW, Block, Floats, Ids, Ranked, Truth, Vectors, is_sparse, norms, stack
@@ -35,10 +36,17 @@ class Truths:
         self._census: Census | None = None
         self.keeping: Keeping | None = None
         self._loading: Future[None] | None = None
+        self._require_room(padded=bool(corpus.reference))
         if questions and corpus.metric and not corpus.reference:
             loader = ThreadPoolExecutor(1)
             self._loading = loader.submit(_load_the_oracle, questions[0].value, corpus.metric)
             loader.shutdown(wait=False)
+
+    def _require_room(self, padded: bool) -> None:
+        count, k = len(self.questions), max((question.k for question in self.questions), default=0)
+        if count * k > MOST_EMPTY:  # or else it is not worth asking how many rows there are
+            rows = self.corpus.cost().rows
+            require_padded_lists(count, k, rows) if padded else require_lists(count, min(k, rows))
 
     @property
     def census(self) -> Census | None:
@@ -129,8 +137,10 @@ class Truths:
         spaces = [(values := [q.value for q in questions], self.corpus.metric)]
         if reduced := self.corpus.reduced:
             spaces.append((reduced.reduce(values), reduced.metric))
+        if padded := bool(self.keeping):  # its lists are joined with those of other scans
+            self._require_room(padded)
         return [
-            Search(stack(asked), depth, metric, returned, groups, filters, in_parts=self.corpus.has_parts)
+            Search(stack(asked), depth, metric, returned, groups, filters, "", self.corpus.has_parts, padded)
             for asked, metric in spaces
         ]
 

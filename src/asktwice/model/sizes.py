@@ -9,7 +9,7 @@ _PREFIXES = "KMGTP"
 
 def parse_size(text: str) -> int:
     """`10GiB`, `10G` and `10GB` all count in powers of 1,024, as Postgres does."""
-    match = re.fullmatch(rf"\s*(\d+(?:\.\d+)?)\s*(?:([{_PREFIXES}])I?)?B?\s*", text.upper())
+    match = re.fullmatch(rf"\s*(\d{{1,30}}(?:\.\d+)?)\s*(?:([{_PREFIXES}])I?)?B?\s*", text.upper())
     if not match:
         raise InputError(f"{text!r} is not a size. Write it like 500MiB or 20GiB.")
     power = _PREFIXES.index(match[2]) + 1 if match[2] else 0

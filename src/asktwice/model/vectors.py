@@ -65,6 +65,13 @@ class Ranked:
     # The Euclidean length of each row, which sets the rounding error of an inner product.
     norms: Floats
 
+    def padded(self, depth: int) -> "Ranked":
+        if depth <= self.ids.shape[1]:
+            return self
+        more, blanks = ((0, 0), (0, depth - self.ids.shape[1])), (NO_ROW, np.inf, 0)
+        pairs = zip(vars(self).values(), blanks, strict=True)
+        return Ranked(*(np.pad(array, more, constant_values=blank) for array, blank in pairs))
+
 
 @dataclass(frozen=True)
 class Truth:

@@ -27,7 +27,7 @@ class Rounding:
 
 @dataclass(frozen=True)
 class Grade:
-    truth: Ranked  # k wide, without the excluded rows
+    truth: Ranked  # at most k wide, without the excluded rows
     hits: Hits
     tolerance: Floats  # τ for each query
 
@@ -37,7 +37,8 @@ def grade(
 ) -> Grade:
     """Both sides carry the reference's distances. With no `rounding`, only equal distances tie."""
     wanted = np.broadcast_to(k, len(truth.ids))
-    beyond = np.arange(np.max(k)) >= wanted[:, None]
+    deepest = int(np.max(k))
+    beyond = np.arange(min(deepest, max(returned.ids.shape[1], truth.ids.shape[1], 1))) >= wanted[:, None]
 
     def cut(ranked: Ranked) -> Ranked:
         kept = first_k(ranked, beyond.shape[1], excluded)
@@ -48,4 +49,4 @@ def grade(
     if rounding:
         products = at_edge(truth, truth.norms) * rounding.query_norms
         tolerance = tie_tolerance(rounding.metric, rounding.terms, at_edge(truth, truth.distances), products)
-    return Grade(truth, replace(count_hits(cut(returned), truth, tolerance), wanted=wanted), tolerance)
+    return Grade(truth, replace(count_hits(cut(returned), truth, tolerance), k=deepest, wanted=wanted), tolerance)

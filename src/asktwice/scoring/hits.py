@@ -22,7 +22,7 @@ class Hits:
     returned: Ids  # places that the search filled
     repeated: Ids  # places filled by an id that it had already returned
     unknown: Ids  # ids that the reference does not have, or that fail the filter
-    missed: NDArray[np.bool_]  # (queries, k): the true neighbours that count as missed
+    missed: NDArray[np.bool_]  # (queries, at most k): the true neighbours that count as missed
 
     def __len__(self) -> int:
         return len(self.hits)
@@ -32,9 +32,9 @@ class Hits:
 
     @classmethod
     def joined(cls, parts: Sequence["Hits"]) -> Self:
-        k = max(part.k for part in parts)
+        k, width = max(part.k for part in parts), max(part.missed.shape[1] for part in parts)
         counts = (np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)[1:-1])
-        missed = np.concatenate([np.pad(part.missed, ((0, 0), (0, k - part.k))) for part in parts])
+        missed = np.concatenate([np.pad(part.missed, ((0, 0), (0, width - part.missed.shape[1]))) for part in parts])
         return cls(k, *counts, missed)  # type: ignore[call-arg]
 
     @property
@@ -44,8 +44,9 @@ class Hits:
         return self.hits[answerable] / self.available[answerable]
 
 
-def pad_ids(lists: Sequence[Sequence[int]], depth: int) -> Ids:
-    """Lists of ids as one array, cut or padded to `depth`."""
+def pad_ids(lists: Sequence[Sequence[int]], depth: int | None = None) -> Ids:
+    """Lists of ids as one array, cut or padded to `depth`, or else to the longest."""
+    depth = max([1, *map(len, lists)]) if depth is None else depth
     ids = np.full((len(lists), depth), NO_ROW, dtype=np.int64)
     for row, listed in zip(ids, lists, strict=True):
         row[: len(listed)] = listed[:depth]

@@ -6,10 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asktwice.model.errors import InputError
+from asktwice.model.limits import require_memory
 from asktwice.testing.asking import whole_number
 
 TRAITS = ("clusters", "duplicates", "outliers", "elsewhere")
 _ROWS_A_CLUSTER = 100
+_NUMBER_BYTES = 12  # as float64, and then as float32 too
 _CENTRE_SPREAD = 2.0
 _COPIED, _COPIES_A_ROW = 0.1, 20
 _OUTLYING, _OUTLIER_REACH = 0.02, 8.0
@@ -28,6 +30,8 @@ def hard_data(
         raise InputError(f"Unknown trait {unknown.pop()!r}. Use some of: {', '.join(TRAITS)}.")
     for name, count in (("rows", rows), ("dimensions", dimensions), ("queries", queries)):
         whole_number(name, count)
+    numbers = (int(rows) + int(queries)) * int(dimensions)
+    require_memory(f"{numbers:,} numbers", numbers * _NUMBER_BYTES, "Ask for fewer rows, queries or dimensions.")
     random = np.random.default_rng(seed)
     points = random.standard_normal((rows + queries, dimensions))
     if "clusters" in chosen:

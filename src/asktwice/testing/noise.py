@@ -11,6 +11,7 @@ from scipy.sparse import issparse
 
 from asktwice.exact import row_norms
 from asktwice.model.errors import InputError
+from asktwice.model.limits import require_k
 from asktwice.model.metric import Metric
 from asktwice.model.vectors import Floats, Ids, Vectors
 from asktwice.model.verdict import Verdict
@@ -52,6 +53,7 @@ class Experiment:
     ) -> None:
         whole_number("k", k)
         self.base, self.queries = matrix(base, "base"), matrix(queries, "queries")
+        require_k(k, self.base.shape[0])
         self.k, self.metric, self.exact, self.batched = k, Metric.parse(metric), exact, batched
         if issparse(self.base) or issparse(self.queries):
             raise InputError("Metamorphic checks take dense vectors. Convert them with toarray().")
@@ -94,7 +96,7 @@ class Experiment:
         return [] if self.exact else [self.run(self.shuffled()) for _ in range(REBUILDS)]
 
     def measure(self, answers: Answers) -> Run:
-        ranked = measured(self.base, self.queries, pad_ids(answers, max(1, *map(len, answers))), self.metric)
+        ranked = measured(self.base, self.queries, pad_ids(answers), self.metric)
         known = np.isfinite(ranked.distances)
         edge = np.where(known, np.abs(ranked.distances), 0).max(axis=1)
         rows = np.where(known, ranked.norms, 0).max(axis=1)

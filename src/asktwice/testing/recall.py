@@ -12,6 +12,7 @@ from scipy.sparse import csr_array
 from asktwice.exact import exact_search
 from asktwice.files.own import FILTER
 from asktwice.model.errors import InputError
+from asktwice.model.limits import require_lists
 from asktwice.model.metric import Metric
 from asktwice.model.vectors import Floats, Ids, Ranked, Vectors
 from asktwice.model.verdict import Finding, Verdict
@@ -72,6 +73,7 @@ def assert_recall(
     allowed = None if allowed is None else allowed[numbers]
     columns = {name: [cells[number] for number in numbers] for name, cells in columns.items()}
     repeats, queries = queries.shape[0] - len(numbers), queries[numbers]
+    require_lists(queries.shape[0], k)
     book = ledger.current or ledger.Ledger()
     exact_search(base[:1], queries, 1, metric)  # so that bad queries are named by us, and not by the search
     answers = ask(search, queries, k, batched, numbers=numbers, columns=columns, read=names and names.rows)

@@ -36,6 +36,7 @@ from asktwice.files.formats import locate
 from asktwice.files.shards import FileSet
 from asktwice.filters.masks import Masks
 from asktwice.model.errors import InputError
+from asktwice.model.limits import require_lists, require_padded_lists
 from asktwice.model.metric import Metric
 from asktwice.model.progress import Progress
 from asktwice.model.sizes import format_size
@@ -120,6 +121,7 @@ class _Builder:
         recipe = self._recipe
         given = read_queries(recipe.queries, recipe.query_column, self._progress)
         queries = dense(given.vectors, recipe.queries, recipe.metric)
+        require_lists(len(queries), recipe.k)
         self._progress.start("Reading the base")
         (scratch := self._folder / _SCRATCH).mkdir()
         files = FileSet(locate(recipe.base), recipe.column, self._workers)
@@ -128,6 +130,7 @@ class _Builder:
             raise InputError(
                 f"{recipe.base} has {count:,} rows, more than the format's 32-bit ids. Use asktwice truth."
             )
+        require_padded_lists(len(queries), recipe.k, count)
         if odd := [size for size in recipe.sizes if not 0 < size <= count]:
             raise InputError(f"The size {odd[0]:,} is not within the base's {count:,} rows. Give smaller `sizes=`.")
         metadata = Metadata(spills, [copy_metadata(recipe.metadata, count, scratch)] if recipe.metadata else [])

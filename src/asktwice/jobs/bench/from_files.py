@@ -18,6 +18,7 @@ from asktwice.files.truth_format import StoredTruth, read_truth
 from asktwice.filters.masks import Masks
 from asktwice.jobs.bench.workload import DEFAULT_K, Slice, Workload, cell
 from asktwice.model.errors import ArgumentError, InputError
+from asktwice.model.limits import require_padded_lists
 from asktwice.model.metric import Metric
 from asktwice.model.progress import Progress
 from asktwice.model.vectors import Block, Ids
@@ -70,6 +71,8 @@ def from_files(spec: str, k: int | None, metric: Metric | None, progress: Progre
         digest.update(part.vectors.tobytes() + repr(part.payloads).encode())
         if oracle:
             oracle.add(Block(part.ids, part.vectors), masks.over(part.payloads) if any(asked) else None)
+    if oracle:
+        require_padded_lists(len(queries), k or DEFAULT_K, rows)
     truth = oracle.finish().nearest.ids if oracle else _published(stored, len(queries), rows, k, truth_file)
     return Workload(
         name=path.resolve().stem, identity=digest.hexdigest(), metric=metric, rows=rows, columns=columns,

@@ -21,6 +21,7 @@ from asktwice.measure.request import DEFAULT_SAMPLE, MOST_GIVEN
 from asktwice.model.cells import as_text, as_value, comparable
 from asktwice.model.errors import ArgumentError, InputError
 from asktwice.model.groups import keys_of
+from asktwice.model.limits import require_padded_lists
 from asktwice.model.metric import Metric
 from asktwice.model.progress import Progress
 from asktwice.model.vectors import Block
@@ -118,6 +119,7 @@ def workload_of(
     findings: Sequence[Finding] = (),
 ) -> Workload:
     """With the oracle's truth. The filters are on the copy's columns."""
+    require_padded_lists(len(queries), k, export.rows)
     progress.start("Computing the truth", export.rows)
     oracle = Oracle(queries, k, export.metric, lines=(masks := Masks(filters)).of_query)
     for part in export.slices():

@@ -67,11 +67,11 @@ def compare_answers(a: Side, b: Side, ledger: Ledger, two_models: bool, progress
 
 def _result(sample: Sample, asked: Sequence[Asked], has_truth: bool) -> Answers:
     (a, b), questions = asked, sample.questions
-    k, depth = np.array([min(a.room[q], b.room[q]) for q in questions]), max(q.depth for q in questions)
+    k = np.array([min(a.room[q], b.room[q]) for q in questions])
     own_rows = [[row.id for row in question.excluded] for question in questions]
     excluded = pad_ids(own_rows, max(map(len, own_rows)))
     answers = [[side.answers[q] for q in questions] for side in asked]
-    lists = [pad_ids([one.ids[: q.depth] for q, one in zip(questions, own, strict=True)], depth) for own in answers]
+    lists = [pad_ids([one.ids[: q.depth] for q, one in zip(questions, own, strict=True)]) for own in answers]
     result = replace(
         refused(b.side, sample.source),
         k=int(k.max()),
@@ -89,8 +89,8 @@ def _result(sample: Sample, asked: Sequence[Asked], has_truth: bool) -> Answers:
         graded = [Graded(questions, own, g.truth, g.hits, None, width) for own, g in zip(answers, grades, strict=True)]
         result = _judged(replace(result, metric=metric, truth=truths.name), sample, asked, graded)
     else:
-        unknown = np.full(lists[0].shape, np.nan)
-        returned, tolerance = [Ranked(ids, unknown, unknown) for ids in lists], np.zeros(len(k))
+        unknown = [np.full(ids.shape, np.nan) for ids in lists]
+        returned, tolerance = list(map(Ranked, lists, unknown, unknown)), np.zeros(len(k))
         errors = [one.side.says(f) for one, own in zip(asked, answers, strict=True) if (f := search_errors(own))]
         verdict = Verdict.OK if result.at_least is None else Verdict.REFUSED
         result = replace(result, verdict=verdict, findings=tuple(errors))
@@ -113,7 +113,7 @@ def _result(sample: Sample, asked: Sequence[Asked], has_truth: bool) -> Answers:
 
 
 def _found(returned: Ranked, k: Ids, excluded: Ids) -> Iterator[Found]:
-    kept = first_k(returned, int(k.max()), excluded)
+    kept = first_k(returned, returned.ids.shape[1], excluded)
     for ids, distances, own_k in zip(kept.ids.tolist(), kept.distances.tolist(), k.tolist(), strict=True):
         yield {row: distance for row, distance in zip(ids[:own_k], distances, strict=False) if row != NO_ROW}
 

@@ -90,12 +90,13 @@ class Scan:
         return IdColumn.of(self._files, self._sources.id_column)
 
     def run(self, k: int, returned: Ids | None = None, checkpoint: Checkpoint | None = None) -> Truth:
+        """The lists are not padded to k."""
         path, kind = self._first_rows()
         groups = self.eligibility.of_queries if self.eligibility else None
         masks = Masks(self._filters) if self._filters else None
-        search = Search(self.queries, k, self.metric, returned, groups, masks, self._sources.base)
+        search = Search(self.queries, k, self.metric, returned, groups, masks, self._sources.base, padded=False)
         try:
-            before = search.oracle().finish()
+            before = search.oracle().finish(padded=False)
         except InputError as error:
             raise InputError(f"{self._sources.queries}: {error}") from None
         if (found := _dimensions(kind, self.metric)) != self.dimensions:
@@ -105,9 +106,9 @@ class Scan:
         self._progress.start("Scanning the base")
         for at, so_far in self._steps(search, start, kind.shape[1]):
             if checkpoint and at:
-                checkpoint.offer(at, lambda: merge(before, so_far()[0]))  # noqa: B023 (it is called at once)
+                checkpoint.offer(at, lambda: merge(before, so_far()[0], k))  # noqa: B023 (it is called at once)
         self._files.require_unchanged()
-        truth = merge(before, so_far()[0])
+        truth = merge(before, so_far()[0], k)
         if checkpoint:
             checkpoint.offer(at or Position(len(self.base_files), 0, truth.rows), lambda: truth, last=True)
         return truth

@@ -17,6 +17,7 @@ from asktwice.jobs.offline.checkpoint import USUAL_SECONDS, Checkpoint
 from asktwice.jobs.offline.scan import Scan
 from asktwice.jobs.offline.sources import Sources
 from asktwice.model.errors import InputError
+from asktwice.model.limits import require_lists, require_padded_lists
 from asktwice.model.metric import Metric
 from asktwice.model.progress import Progress
 from asktwice.model.vectors import NO_ROW, Ids
@@ -65,10 +66,13 @@ def write_truth(
     _refuse_overwriting(outputs, [path for path in inputs if isinstance(path, Path)])
     for path in outputs:
         require_writable(path)
+    if scan.own_k is None or not scan.own_k.all():
+        require_lists(scan.queries.shape[0], k)
     wanted = np.full(scan.queries.shape[0], k) if scan.own_k is None else np.where(scan.own_k, scan.own_k, k)
     depth = int(wanted.max())
     checkpoint = Checkpoint(output, scan.digest(depth + 1), checkpoint_seconds, progress)
     found = scan.run(depth + 1, checkpoint=checkpoint)
+    require_padded_lists(len(wanted), depth, found.rows)
     nearest, beyond = first_k(found.nearest, depth), np.arange(depth) >= wanted[:, None]
     nearest.ids[beyond], nearest.distances[beyond], nearest.norms[beyond] = NO_ROW, np.inf, 0
     if scan.is_filtered and (nearest.ids == NO_ROW).all():
@@ -78,7 +82,7 @@ def write_truth(
     origin = Origin(
         scan.dimensions,
         found.rows,
-        found.nearest.distances[np.arange(len(wanted)), wanted],
+        found.nearest.distances[np.arange(len(wanted)), wanted.clip(max=found.nearest.ids.shape[1] - 1)],
         nearest.norms * row_norms(scan.queries)[:, None] if metric is Metric.IP else None,
         scan.id_column.labels_of(nearest.ids) if scan.id_column and form.holds_origin else None,
         scan.own_k,

@@ -143,6 +143,7 @@ class _Faiss(FileIndex):
         for name, owner in self._owners.items():
             setattr(owner, name, type(self._saved[name])(settings.get(name, self._saved[name])))
         asked = np.packbits(vector) if self.metric.on_bits else vector
+        depth = min(depth, max(self._index.ntotal, 1))  # FAISS pads to it
         return [label for label in self._index.search(asked[None], depth)[1][0].tolist() if label != -1]
 
     def use(self, filter: Filter | None) -> Use:
