@@ -43,9 +43,10 @@ def work(monkeypatch):
         yield counts
 
 
+@pytest.mark.parametrize("size", [None, 1.0, 2.0**-18, 2.0**12], ids=["float64", "in place", "small", "large"])
 @pytest.mark.parametrize("side", ["rows", "queries"])
 @pytest.mark.parametrize("metric", METRICS)
-def test_a_neighbour_that_rounding_hides_is_found(metric, side):
+def test_a_neighbour_that_rounding_hides_is_found(metric, side, size):
     """One large value sets the step, and the rest, which alone tell the rows apart, all round to nothing."""
     signs = np.random.default_rng(0).choice([-1.0, 1.0], 64)
     hidden = np.column_stack([np.ones(65), np.zeros(65), np.linspace(0.0030, 0.0039, 65)[:, None] * signs])
@@ -55,6 +56,8 @@ def test_a_neighbour_that_rounding_hides_is_found(metric, side):
     # With their mirror images and a third between, the middle is at 0 and centring changes nothing.
     queries = np.array([query, -query, np.roll(np.eye(66)[0], 1)])
     base = np.vstack([-base, -base, base])
+    if size:
+        base, queries = (np.float32(size * vectors) for vectors in (base, queries))
     assert np.array_equal(exact_search(base, queries, 3, metric).ids[:2], brute_force(base, queries[:2], 3, metric))
 
 

@@ -20,6 +20,8 @@ from asktwice.model.vectors import Floats, Ids, Vectors
 
 # Vectors whose medians give a scale and a centre. Any choice is correct; a good one is fast.
 ROW_SAMPLE, QUERY_SAMPLE = 15, 127
+# Vectors are centred only if that leaves less than this share of their squared lengths.
+WORTH_CENTRING = 0.8
 # Past this many pairs for each row, finding duplicate rows is cheap beside measuring the pairs.
 TWIN_SEARCH_PAIRS = 32
 # Up to this many copies beyond k are measured in less time than it takes to drop them.
@@ -97,7 +99,9 @@ class DenseTile:
         if self._coded is None:
             products, by = byte_products(), factors(self._metric, self._lengths, frame.scale, of_queries=False)
             assert products is not None
-            self._coded = sifting.code_rows(self._values, by, frame.centre, not products.vnni, self._scratch)
+            self._coded = sifting.code_rows(
+                self._values, self._lengths, by, frame.centre, not products.vnni, self._scratch
+            )
         (coded, row_squares), (panels, query_squares) = self._coded, queries._panels
         bounds = self._bounds(_NO_SCORES, queries, which, query_squares[which], rows, row_squares, edges, frame)
         return sifting.sift(panels, which.start, coded.starting_at(rows.start), bounds, k, allowed, self._scratch)
@@ -169,7 +173,11 @@ class DenseTile:
         sizes = np.sort(np.clip(norms[norms > 0], 1 / SAFE_LENGTH, SAFE_LENGTH))
         scale = float(np.ldexp(1.0, -np.frexp(sizes[len(sizes) // 2])[1])) if len(sizes) else 1.0
         sample = self._values[spread] * factors(self._metric, norms, scale, of_queries=False)[:, None]
-        return _Frame(scale, np.clip(np.sort(sample, axis=0)[len(sample) // 2], -SAFE_LENGTH, SAFE_LENGTH))
+        centre = np.clip(np.sort(sample, axis=0)[len(sample) // 2], -SAFE_LENGTH, SAFE_LENGTH)
+        helps = np.median(np.square(sample - centre).sum(axis=1)) < WORTH_CENTRING * np.median(
+            np.square(sample).sum(axis=1)
+        )
+        return _Frame(scale, centre * helps)
 
     @cached_property
     def _twins(self) -> Positions:

@@ -20,6 +20,10 @@ roundoff is u = 2⁻²⁴:
   SHARE_OF_LENGTH, 64u, and GROWTH cover that term.
 - Underflow costs a few times the least normal number, within the spare of the float32 screen's floor.
 - A vector that could overflow has no finite bounds in `rounding.py`, and a NaN passes the test.
+
+Where the centre is 0, float32 rows are not copied: X = f·x exactly, and f multiplies x's step and scores in float64.
+That rounds less than moving does, except for underflow, which f magnifies. So it is done only where each |x| and |X|
+is 0 or within a factor of PLAIN_LENGTH of 1. A score then loses under 2⁻⁷⁰ to underflow, and has over 2⁻⁶⁰ spare.
 """
 
 from typing import NamedTuple, Self
@@ -34,6 +38,7 @@ MOST_DIMENSIONS = 2**15
 GROWTH, MARGIN, SHARE_OF_LENGTH = 1 + 2.0**-8, 2.0**-20, 2.0**-18
 # The range of a vector's largest value in which its step is a plain float32.
 LEAST, LARGEST = 2.0**-40, 2.0**64
+PLAIN_LENGTH = 2.0**16
 # The instructions take one side unsigned, so the queries' codes are raised by this much.
 QUERY_OFFSET = 128
 LEVELS = 127
@@ -42,15 +47,16 @@ RUN_LEVELS = 124
 
 
 class Coded(NamedTuple):
-    """Vectors in float32 and in bytes. All but `moved` run on, so that a last block can be read whole."""
+    """Vectors in float32 and in bytes. The last three run on, so that a last block can be read whole."""
 
     moved: Singles
+    factors: Floats  # what each is yet to be multiplied by
     codes: NDArray[np.int8]  # each row padded to a multiple of RUN
     offsets: NDArray[np.int32]  # what undoes QUERY_OFFSET in a product with this vector
     terms: Singles  # step, error, length and low bound
 
     def starting_at(self, row: int) -> Self:
-        return type(self)(self.moved[row:], self.codes[row:], self.offsets[row:], self.terms[row:])
+        return type(self)(*(array[row:] for array in self))
 
 
 class Panels(NamedTuple):

@@ -9,7 +9,7 @@ from asktwice.exact.bounds import MEASURE_COST, Bounds
 from asktwice.exact.compiled import kernels
 from asktwice.exact.processor import BLOCK_ROWS, PANEL, RUN
 from asktwice.exact.scratch import Scratch
-from asktwice.exact.sieve import QUERY_OFFSET, Budget, Coded, Panels, Workspace
+from asktwice.exact.sieve import PLAIN_LENGTH, QUERY_OFFSET, Budget, Coded, Panels, Workspace
 from asktwice.model.vectors import Floats
 
 # A float32 product of one pair costs about this many times its share of a matrix product.
@@ -18,28 +18,40 @@ PRODUCT_COST = 12
 SPARE_PAIRS = 1024
 FEW_MATCHES = 24
 MOST_SURVIVORS = 2**18
+_MOVE_THEM = np.array([np.inf])  # as lengths, since a panel has no factors
 
 
-def _room(moved: Singles, size: int, scratch: Scratch, name: str = "") -> Coded:
+def _room(moved: Singles, by: Floats, size: int, scratch: Scratch, name: str = "") -> Coded:
     return Coded(
         moved,
+        by,
         scratch.array(f"{name}codes", (size, -(-moved.shape[1] // RUN) * RUN), np.int8),
         scratch.array(f"{name}offsets", (size,), np.int32),
         scratch.array(f"{name}terms", (size, 4), np.float32),
     )
 
 
-def code_rows(values: Screened, by: Floats, centre: Floats, in_runs: bool, scratch: Scratch) -> tuple[Coded, Floats]:
+def code_rows(
+    values: Screened, lengths: Floats, by: Floats, centre: Floats, in_runs: bool, scratch: Scratch
+) -> tuple[Coded, Floats]:
     """Moved and rounded, with the squares of their moved lengths."""
-    moved, squares = scratch.array("sifted", values.shape, np.float32), np.empty(len(values))
-    coded = _room(moved, len(moved) + max(BLOCK_ROWS, PANEL), scratch)
-    coded.terms[len(moved) :] = 0, 0, 0, np.inf
+    size = len(values) + max(BLOCK_ROWS, PANEL)
+    if values.dtype == np.float32 and not centre.any() and _are_plain(lengths) and _are_plain(by * lengths):
+        coded, squares, centre = _room(values, by, size, scratch), (by * lengths) ** 2, centre[:0]
+    else:
+        moved, squares = scratch.array("sifted", values.shape, np.float32), np.empty(len(values))
+        coded = _room(moved, np.ones(len(values)), size, scratch)
+    coded.terms[len(values) :] = 0, 0, 0, np.inf
     kernels.quantise(values, by, centre, coded, squares, in_runs)
     return coded, squares
 
 
+def _are_plain(lengths: Floats) -> bool:
+    return bool(lengths.max() <= PLAIN_LENGTH and lengths.min(where=lengths > 0, initial=1) >= 1 / PLAIN_LENGTH)
+
+
 def code_queries(values: Screened, by: Floats, centre: Floats) -> tuple[Panels, Floats]:
-    (coded, squares), panels = code_rows(values, by, centre, False, Scratch()), -(-len(values) // PANEL)
+    (coded, squares), panels = code_rows(values, _MOVE_THEM, by, centre, False, Scratch()), -(-len(values) // PANEL)
     raised = coded.codes[: panels * PANEL].view(np.uint8) ^ np.uint8(QUERY_OFFSET)
     fours = raised.view(np.uint32).reshape(panels, PANEL, -1).transpose(0, 2, 1)
     codes = Scratch().array("codes", fours.shape, np.uint32)
@@ -68,7 +80,7 @@ def sift(
         scratch.array("lowers", (room,), np.float64),
         scratch.array("hits", (BLOCK_ROWS,), np.uint32),
         scratch.array("picked", (BLOCK_ROWS,), np.int32),
-        _room(rows.moved, BLOCK_ROWS, scratch, "block "),
+        _room(rows.moved, rows.factors, BLOCK_ROWS, scratch, "block "),
         scratch.array("panel", (4, PANEL), np.float32),
         lanes[0],
         lanes[1],

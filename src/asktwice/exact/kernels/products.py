@@ -57,13 +57,13 @@ class _Emitter:
     def multiply_add(self, left: Any, right: Any, onto: Any) -> Any:
         return self.call(f"fmuladd.v{self.lanes}f32", self.floats, left, right, onto)
 
-    def one_pass(self, arrays: list[Any], width: Any, row: Any, place: Any, lane: Any) -> Any:
-        """`down` rows from `row`, which is at `place` in the block, and two registers of queries from `lane`."""
+    def one_pass(self, arrays: list[Any], width: Any, row: Any, place: Any, lane: Any, across: int) -> Any:
+        """`down` rows from `row`, which is at `place` in the block, and `across` registers of queries from `lane`."""
         codes, offsets, row_terms, panel, query_terms, hits = arrays
         b, register = self.builder, 4 * self.lanes
         row_at, lane_at = b.mul(row, _INDEX(4)), b.mul(lane, _INDEX(4))
         sums = [
-            [cgutils.alloca_once_value(b, self.spread(offsets, row_at, 4 * r, self.words)) for _ in range(_ACROSS)]
+            [cgutils.alloca_once_value(b, self.spread(offsets, row_at, 4 * r, self.words)) for _ in range(across)]
             for r in range(self.down)
         ]
         starts = [self.address(codes, b.mul(b.add(row, _INDEX(r)), width), 0, _BYTE) for r in range(self.down)]
@@ -74,7 +74,7 @@ class _Emitter:
             at = b.add(b.mul(column, _INDEX(PANEL)), lane_at)
             parts = [[b.load(total) if self.form.vnni else self.shorts(None) for total in line] for line in sums]
             for more in range(0, self.form.columns, 4):
-                queries = [self.load(panel, at, more * PANEL + register * v, self.words) for v in range(_ACROSS)]
+                queries = [self.load(panel, at, more * PANEL + register * v, self.words) for v in range(across)]
                 for r, start in enumerate(starts):
                     four = self.spread(start, column, more, self.words)
                     parts[r] = [self.product(part, query, four) for part, query in zip(parts[r], queries, strict=True)]
@@ -129,8 +129,12 @@ def _sift_block(
             cgutils.for_range_slice(builder, _INDEX(0), _INDEX(BLOCK_ROWS), _INDEX(emitter.down)) as (place, _),
             cgutils.for_range_slice(builder, _INDEX(0), arguments[-1], _INDEX(_ACROSS * emitter.lanes)) as (lane, _),
         ):
-            passed = emitter.one_pass(data, width, builder.add(arguments[-2], place), place, lane)
-            builder.store(builder.or_(builder.load(found), passed), found)
+            is_last = builder.icmp_signed("<=", builder.sub(arguments[-1], lane), _INDEX(emitter.lanes))
+            with builder.if_else(is_last, likely=False) as branches:
+                for branch, across in zip(branches, (1, _ACROSS), strict=True):
+                    with branch:
+                        passed = emitter.one_pass(data, width, builder.add(arguments[-2], place), place, lane, across)
+                        builder.store(builder.or_(builder.load(found), passed), found)
         return builder.load(found)
 
     return types.uint32(codes, offsets, terms, panel, query_terms, hits, types.int64, types.int64), emit

@@ -31,10 +31,11 @@ from asktwice.model.vectors import Floats
 
 @kernel
 def quantise(vectors: Screened, by: Floats, centre: Floats, coded: Coded, squares: Floats, in_runs: bool) -> None:
-    """As `scale_and_centre`; and, while each vector is in the cache, its codes, offset, step, error and length."""
+    """Each vector's codes, offset, step, error and length. With a centre, it first does as `scale_and_centre`."""
     for row in range(len(squares)):
         values, codes, terms = coded.moved[row], coded.codes[row], coded.terms[row]
-        squares[row] = move(vectors[row], by[row], centre, values)
+        if len(centre):
+            squares[row] = move(vectors[row], by[row], centre, values)
         for column in range(len(values), len(codes)):
             codes[column] = 0
         top = np.int32(0)
@@ -47,7 +48,7 @@ def quantise(vectors: Screened, by: Floats, centre: Floats, coded: Coded, square
         if in_runs:
             inverse = min(inverse, np.float32(RUN_LEVELS / max(_heaviest_run(values), LEAST)))
         lost, total = _round(values, inverse, codes)
-        step, norm = 1 / np.float64(inverse), square_root(squares[row])
+        step, norm = coded.factors[row] / np.float64(inverse), square_root(squares[row])
         error = step * (square_root(lost) * GROWTH + MARGIN) + SHARE_OF_LENGTH * norm
         terms[0], terms[1], terms[2] = step, error, (norm + error) * GROWTH
         coded.offsets[row] = -QUERY_OFFSET * total
@@ -204,7 +205,7 @@ def _sift_panel(
                 if products_left < 0 or count == len(work.rows):
                     return -1
                 query = panel * PANEL + lane
-                score = _dot(queries.moved[query], rows.moved[row])
+                score = _dot(queries.moved[query], rows.moved[row]) * rows.factors[row]
                 if low[row] - score > work.bars[lane]:
                     continue
                 work.queries[count], work.rows[count], work.lowers[count] = query, row, low[row] - score
