@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 from playwright.sync_api import sync_playwright
 
-from asktwice.jobs.bench import load
+from asktwice.stores import loading
 from asktwice.stores.postgres.scratch import bench as postgres_bench
 from command import asktwice, codes, finding
 from parquet_set import ASKED, BASE, QUERIES, ROWS, bench, embeddings, write_set
@@ -175,7 +175,7 @@ def test_writes_that_are_dropped_in_silence_are_counted_and_a_load_resumes(db, s
 
 
 def test_a_failing_write_is_tried_again_and_then_named(db, spec, monkeypatch):
-    monkeypatch.setattr(load, "_BACKOFF_SECONDS", (0, 0))
+    monkeypatch.setattr(loading, "_BACKOFF_SECONDS", (0, 0))
     name = bench(spec, db.target, "--phase", "schema").result["index"]
     trap(db, name, "RAISE 'overloaded'")
     assert "overloaded" in finding(bench(spec, db.target).result, "partial-load")

@@ -1,5 +1,6 @@
 """What a benchmark needs of an engine."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from asktwice.filters import Filter
 from asktwice.model.errors import ArgumentError
 from asktwice.model.metric import Metric
+from asktwice.model.vectors import Ids
 from asktwice.model.verdict import Finding
 from asktwice.stores.protocol import Settings
 from asktwice.stores.scratch import MARK as MARK
@@ -33,6 +35,20 @@ class Layout:
     columns: Mapping[str, ColumnType]
     indexed: Sequence[str]  # the columns that predicates use
     build: Settings  # with the defaults filled in
+
+
+@dataclass(frozen=True)
+class Slice:
+    """Consecutive rows. A row's id is its ordinal."""
+
+    ids: Ids
+    vectors: NDArray[Any]
+    payloads: Sequence[dict[str, Any]]
+
+
+def cell(value: Any) -> Any:
+    """NaN is how a data frame spells a missing number, and engines disagree on how it compares."""
+    return None if isinstance(value, float) and math.isnan(value) else value
 
 
 @dataclass(frozen=True)

@@ -16,12 +16,12 @@ from asktwice.files.formats import read_chunks
 from asktwice.files.neighbours import read_neighbours
 from asktwice.files.truth_format import StoredTruth, read_truth
 from asktwice.filters.masks import Masks
-from asktwice.jobs.bench.workload import DEFAULT_K, Slice, Workload, cell
+from asktwice.jobs.bench.workload import DEFAULT_K, Workload
 from asktwice.model.errors import ArgumentError, InputError
 from asktwice.model.metric import Metric
 from asktwice.model.progress import Progress
 from asktwice.model.vectors import Block, Ids
-from asktwice.stores.benching import ColumnType
+from asktwice.stores.benching import ColumnType, Slice, cell
 
 _HDF5 = (".hdf5", ".h5")
 _QUERY_FILES, _TRUTH_FILES = ("quer", "test"), ("truth", "groundtruth", "ground_truth", "neighbo", "gt")

@@ -15,8 +15,7 @@ from asktwice.files import QueryTable
 from asktwice.files.own import FILTER, K, is_empty, own_cells, read_filters
 from asktwice.filters import Filter, tree
 from asktwice.filters.masks import Masks
-from asktwice.jobs.bench.export import Export, column_of, exported, on_columns
-from asktwice.jobs.bench.workload import DEFAULT_K, Slice, Workload
+from asktwice.jobs.bench.workload import DEFAULT_K, Workload
 from asktwice.measure.request import DEFAULT_SAMPLE, MOST_GIVEN
 from asktwice.model.cells import as_text, as_value, comparable
 from asktwice.model.errors import ArgumentError, InputError
@@ -25,7 +24,9 @@ from asktwice.model.metric import Metric
 from asktwice.model.progress import Progress
 from asktwice.model.vectors import Block
 from asktwice.model.verdict import Finding
+from asktwice.stores.benching import Slice
 from asktwice.stores.collection.keys import lots
+from asktwice.stores.export import Export, column_of, exported, on_columns
 from asktwice.stores.given import admit_vectors
 from asktwice.stores.store import Store
 

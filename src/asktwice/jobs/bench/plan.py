@@ -13,6 +13,7 @@ from asktwice.jobs.bench.workload import Workload
 from asktwice.model.errors import ArgumentError, InputError, Refusal
 from asktwice.stores.address import cause_of
 from asktwice.stores.benching import BenchTarget, Layout, Question
+from asktwice.stores.loading import Cargo
 from asktwice.stores.protocol import Settings
 from asktwice.stores.shapes import Shape, comparands, shape_of
 
@@ -38,6 +39,10 @@ class Plan:
     schema: Sequence[str]
     sweep: Sequence[Settings]
     varied: Settings  # what tells its build from the others on this target
+
+    @property
+    def cargo(self) -> Cargo:
+        return Cargo(self.target, self.layout, self.workload.slices)
 
 
 def for_target(given: Settings, target: BenchTarget, known: Sequence[str]) -> dict[str, str]:

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from asktwice.jobs.bench import Phase, grading, timings
-from asktwice.jobs.bench.load import is_ours, load, require_whole
 from asktwice.jobs.bench.plan import Plan, make_plans, require_known
 from asktwice.jobs.bench.result import BenchResult, unmeasured
 from asktwice.jobs.bench.search import Pace, Round, run_rounds
@@ -20,6 +19,7 @@ from asktwice.scoring.hits import Hits
 from asktwice.scoring.score import judge, summarise, worst_queries
 from asktwice.stores.address import engine_errors
 from asktwice.stores.engines import open_scratch
+from asktwice.stores.loading import is_ours, load, require_whole
 from asktwice.stores.passing import patiently
 from asktwice.stores.protocol import Settings
 
@@ -48,7 +48,7 @@ def planned(workloads: Sequence[Workload], targets: Sequence[str], orders: Order
                 try:
                     with engine_errors():
                         for plan in make_plans(workload, target, orders.builds, orders.sweep):
-                            is_ours(plan)
+                            is_ours(plan.cargo)
                             plans.append(plan)
                 except Refusal as refusal:
                     refusals.append(refusal.finding)
@@ -71,11 +71,11 @@ def run(plans: Sequence[Plan], orders: Orders, progress: Progress) -> list[Bench
 
 def _phases(plan: Plan, orders: Orders, progress: Progress) -> list[BenchResult]:
     target, layout, results, done, size = plan.target, plan.layout, [], [], None
-    if Phase.SCHEMA in orders.phases and not is_ours(plan):
+    if Phase.SCHEMA in orders.phases and not is_ours(plan.cargo):
         target.create(layout)
         timings.forget_timings(plan)
         done.append("created")
-    if {Phase.LOAD, Phase.SEARCH} & set(orders.phases) and not is_ours(plan):
+    if {Phase.LOAD, Phase.SEARCH} & set(orders.phases) and not is_ours(plan.cargo):
         raise Refusal(
             "no-schema",
             f"{target.name} has no {layout.name}.",
@@ -84,12 +84,12 @@ def _phases(plan: Plan, orders: Orders, progress: Progress) -> list[BenchResult]
     if Phase.LOAD in orders.phases:
         done.append(f"loaded with {_load(plan, orders, progress):,} more rows, and indexed")
     if Phase.SEARCH in orders.phases:
-        require_whole(plan)
+        require_whole(plan.cargo)
         _require_built(plan)
         results = _search(plan, orders, progress)
     if {Phase.LOAD, Phase.SEARCH} & set(orders.phases):
         size = patiently(target.size, layout)
-    if Phase.DROP in orders.phases and is_ours(plan):
+    if Phase.DROP in orders.phases and is_ours(plan.cargo):
         target.drop(layout)
         timings.forget_timings(plan)
         done.append("dropped")
@@ -100,7 +100,7 @@ def _phases(plan: Plan, orders: Orders, progress: Progress) -> list[BenchResult]
 
 def _load(plan: Plan, orders: Orders, progress: Progress) -> int:
     started = time.monotonic()
-    sent = load(plan, orders.load_rate, orders.writers, progress)
+    sent = load(plan.cargo, orders.load_rate, orders.writers, progress)
     loaded = time.monotonic()
     if sent or plan.target.unbuilt(plan.layout):
         progress.start(f"Building the index in {plan.target.name}")
@@ -121,7 +121,7 @@ def _require_built(plan: Plan) -> None:
 
 def _search(plan: Plan, orders: Orders, progress: Progress) -> list[BenchResult]:
     sweep = [run_rounds(plan, settings, orders.pace, progress) for settings in plan.sweep]
-    require_whole(plan)
+    require_whole(plan.cargo)
     progress.start("Scoring")
     graded = grading.grade_rounds(plan.workload, [each.found for rounds in sweep for each in rounds])
     hits = iter(graded.hits)

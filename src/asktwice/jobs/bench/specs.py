@@ -17,12 +17,12 @@ from asktwice.datasets.manifest.selectors import split_spec
 from asktwice.datasets.remote.locations import is_document, normalise, within
 from asktwice.jobs.bench.from_files import from_files, is_file_workload
 from asktwice.jobs.bench.from_store import Picking, from_store
-from asktwice.jobs.bench.workload import Slice, Workload, cell
+from asktwice.jobs.bench.workload import Workload
 from asktwice.model.errors import ArgumentError, InputError, Refusal
 from asktwice.model.metric import Metric
 from asktwice.model.progress import Progress
 from asktwice.stores import open_store
-from asktwice.stores.benching import ColumnType
+from asktwice.stores.benching import ColumnType, Slice, cell
 from asktwice.stores.engines import find_engine, split_target
 from asktwice.stores.store import Store
 

@@ -1,6 +1,5 @@
 """A dataset as a benchmark sees it, whatever its format."""
 
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,23 +11,9 @@ from asktwice.filters import Filter
 from asktwice.model.metric import Metric
 from asktwice.model.vectors import NO_ROW, Ids
 from asktwice.model.verdict import Finding
-from asktwice.stores.benching import ColumnType
+from asktwice.stores.benching import ColumnType, Slice
 
 DEFAULT_K = 10  # where no published truth says
-
-
-@dataclass(frozen=True)
-class Slice:
-    """Consecutive rows. A row's id is its ordinal."""
-
-    ids: Ids
-    vectors: NDArray[Any]
-    payloads: Sequence[dict[str, Any]]
-
-
-def cell(value: Any) -> Any:
-    """NaN is how a data frame spells a missing number, and engines disagree on how it compares."""
-    return None if isinstance(value, float) and math.isnan(value) else value
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -18,7 +18,6 @@ import numpy as np
 
 from asktwice.filters import Filter, tree
 from asktwice.filters.evaluate import MISSING, look_up
-from asktwice.jobs.bench.workload import Slice, cell
 from asktwice.model.cells import comparable
 from asktwice.model.errors import ArgumentError, InputError, Refusal
 from asktwice.model.metric import Metric
@@ -26,7 +25,7 @@ from asktwice.model.progress import Progress
 from asktwice.model.secrets import redact
 from asktwice.model.sizes import format_size
 from asktwice.model.verdict import Finding
-from asktwice.stores.benching import ID, VECTOR, ColumnType
+from asktwice.stores.benching import ID, VECTOR, ColumnType, Slice, cell
 from asktwice.stores.corpus import Census, Corpus
 from asktwice.stores.protocol import Index, Question, Scope, UserSearch
 from asktwice.stores.store import SeveralColumns, Store
