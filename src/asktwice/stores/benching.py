@@ -35,11 +35,12 @@ class Layout:
     columns: Mapping[str, ColumnType]
     indexed: Sequence[str]  # the columns that predicates use
     build: Settings  # with the defaults filled in
+    recipe: Any = None  # the engine's own account of the index, in place of `build`, which cannot say all
 
 
 @dataclass(frozen=True)
 class Slice:
-    """Consecutive rows. A row's id is its ordinal."""
+    """Some rows. A row's id is its ordinal."""
 
     ids: Ids
     vectors: NDArray[Any]

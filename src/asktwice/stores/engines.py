@@ -76,6 +76,8 @@ def find_engine(target: str, capability: str) -> Engine:
         if getattr(engine := _registered(name), capability):
             return engine
     able = ", ".join(f"{name}:" for name in _names() if getattr(_registered(name), capability))
+    if capability == "advise":
+        raise InputError(f"There is no advice for '{scheme}:'. Give a libpq string or a target that starts {able}")
     otherwise = _ANY_SEARCH if capability == "store" else ""
     raise InputError(f"No store answers to '{scheme}:'. Give a libpq string or a target that starts {able}{otherwise}")
 

@@ -46,6 +46,7 @@ class Export:
     dimensions: int
     columns: Mapping[str, ColumnType]
     slices: Callable[[], Iterator[Slice]]  # until the copy is closed
+    take: Callable[[Sequence[int]], Slice]  # likewise
     findings: Sequence[Finding]  # about which of the store's rows these are
 
 
@@ -65,28 +66,37 @@ def on_columns(filter: Filter) -> Filter:
 
 @contextmanager
 def exported(
-    store: Store, index: str | None, metric: Metric | None, fields: Sequence[tree.Key], progress: Progress
+    store: Store,
+    index: str | None,
+    metric: Metric | None,
+    fields: Sequence[tree.Key],
+    progress: Progress,
+    base: str | None = None,
+    drawn: tuple[int, int] | None = None,
 ) -> Iterator[Export]:
-    """The vectors that `index` names, with these scalar fields. The store is closed again before this yields."""
+    """The vectors that `index` names, with these scalar fields. The store is closed again before this yields.
+
+    `base` is for a corpus that reads it. With `drawn`, a count and a seed, only a uniform part is read.
+    """
     columns = {column_of(field): field for field in fields}
     if clash := [f for f in fields if columns[column_of(f)] != f or column_of(f) in (ID, VECTOR)]:
         raise InputError(f"Two fields would both be copied as {column_of(clash[0])}. Filter by only one of them.")
     # As for a user's own search, the rows are wanted whether or not an index covers them.
-    scope = Scope(metric=metric, search=UserSearch(name="export"))
+    scope = Scope(metric=metric, base=base, search=UserSearch(name="export"))
     chosen = _choose(store, index, scope)
     name = redact(chosen.table.partition("?")[0])  # a file's URL may be signed
     with closing(sqlite3.connect("")) as listing, tempfile.TemporaryFile() as vectors:
         with _from_the_store(), store.snapshot([chosen], scope, 1) as snapshot, snapshot.guarded():
             corpus = snapshot.corpus(chosen)
-            copy = _Copy(name, corpus, columns, listing, vectors)
+            copy = _Copy(name, corpus, columns, listing, vectors, drawn and drawn[0])
             progress.start(f"Copying {name}")
-            left_out = copy.read(progress)
+            left_out = copy.read(progress, drawn)
             context = corpus.context(Census(copy.rows + left_out))
         message = f"{left_out:,} rows have no {copy.metric} distance, and were left out of the copy."
         findings = [*context.doubts, *context.findings, *[Finding("rows-left-out", message)] * bool(left_out)]
         yield Export(
             name=name, identity=copy.put_in_order(), metric=copy.metric, rows=copy.rows, dimensions=copy.dimensions,
-            columns=copy.columns(), slices=copy.slices, findings=findings,
+            columns=copy.columns(), slices=copy.slices, take=copy.take, findings=findings,
         )  # fmt: skip
 
 
@@ -128,7 +138,13 @@ class _Copy:
     """Vectors go to a file as they come. The list of rows holds each one's place there, its hash and its cells."""
 
     def __init__(
-        self, name: str, corpus: Corpus, fields: Mapping[str, tree.Key], listing: sqlite3.Connection, vectors: IO[bytes]
+        self,
+        name: str,
+        corpus: Corpus,
+        fields: Mapping[str, tree.Key],
+        listing: sqlite3.Connection,
+        vectors: IO[bytes],
+        rows: int | None,
     ) -> None:
         example = corpus.example()
         if not isinstance(example, np.ndarray) or example.dtype == bool or corpus.has_parts or not corpus.metric:
@@ -136,14 +152,14 @@ class _Copy:
         self._name, self._corpus, self._fields, self._listing, self._vectors = name, corpus, fields, listing, vectors
         self.metric, self.dimensions, self.rows = corpus.metric, len(example), 0
         self._kinds: dict[str, set[ColumnType]] = {column: set() for column in fields}
-        needed = corpus.cost().rows * (4 * self.dimensions + _BYTES_BESIDE_A_VECTOR)
+        needed = (rows or corpus.cost().rows) * (4 * self.dimensions + _BYTES_BESIDE_A_VECTOR)
         if needed > (free := shutil.disk_usage(folder := tempfile.gettempdir()).free):
             raise InputError(
                 f"A copy of {name} needs about {format_size(needed)}, and {folder} has {format_size(free)} free. "
                 f"{_MORE_ROOM}"
             )
 
-    def read(self, progress: Progress) -> int:
+    def read(self, progress: Progress, drawn: tuple[int, int] | None) -> int:
         """Returns how many rows were left out. A scan brings the fields that its questions filter by, where it can."""
         corpus, left_out = self._corpus, 0
         in_scan = not corpus.no_own_filters
@@ -152,7 +168,8 @@ class _Copy:
         if not in_scan:
             self._fetched([])  # a wrong name should not cost a scan
         self._listing.execute("CREATE TABLE rows (place INTEGER PRIMARY KEY, id INT, hash BLOB, cells TEXT)")
-        for block in corpus.scan([Question("the queries", corpus.example(), filter=test) for test in tests]):
+        asked = [Question("the queries", corpus.example(), filter=test) for test in tests]
+        for block in corpus.fetch([row.id for row in corpus.draw(*drawn)], asked) if drawn else corpus.scan(asked):
             vectors = np.asarray(block.vectors, np.float32)
             usable = np.isfinite(vectors).all(axis=1) & (vectors.any(axis=1) | (self.metric is not Metric.COSINE))
             rows = [
@@ -207,21 +224,25 @@ class _Copy:
         """Returns a hash of all the rows."""
         with _writing():
             self._listing.execute("CREATE INDEX by_content ON rows (hash, cells)")
+            self._listing.execute("CREATE TABLE ordered AS SELECT place, cells FROM rows ORDER BY hash, cells")
         digest = hashlib.sha256()
         for of_vector, cells in self._listing.execute("SELECT hash, cells FROM rows ORDER BY hash, cells"):
             digest.update(of_vector + cells.encode())
         return digest.hexdigest()
 
     def slices(self) -> Iterator[Slice]:
-        cursor = self._listing.execute("SELECT place, cells FROM rows ORDER BY hash, cells")
-        floats = [column for column, kinds in self._kinds.items() if "float" in kinds]
         for first in range(0, self.rows, _ROWS_A_SLICE):
-            rows = cursor.fetchmany(_ROWS_A_SLICE)
-            vectors = np.empty((len(rows), self.dimensions), np.float32)
-            for vector, (place, _) in zip(vectors, rows, strict=True):
-                self._vectors.seek(place * vector.nbytes)
-                vector[:] = np.frombuffer(self._vectors.read(vector.nbytes), np.float32)
-            payloads = [dict(zip(self._fields, json.loads(cells), strict=True)) for _, cells in rows]
-            for payload in payloads if floats else ():
-                payload.update({column: float(payload[column]) for column in floats if payload[column] is not None})
-            yield Slice(np.arange(first, first + len(rows)), vectors, payloads)
+            yield self.take(range(first, min(first + _ROWS_A_SLICE, self.rows)))
+
+    def take(self, ids: Sequence[int]) -> Slice:
+        execute = self._listing.execute
+        rows = [execute("SELECT place, cells FROM ordered WHERE rowid = ?", (row + 1,)).fetchone() for row in ids]
+        vectors = np.empty((len(rows), self.dimensions), np.float32)
+        for vector, (place, _) in zip(vectors, rows, strict=True):
+            self._vectors.seek(place * vector.nbytes)
+            vector[:] = np.frombuffer(self._vectors.read(vector.nbytes), np.float32)
+        floats = [column for column, kinds in self._kinds.items() if "float" in kinds]
+        payloads = [dict(zip(self._fields, json.loads(cells), strict=True)) for _, cells in rows]
+        for payload in payloads if floats else ():
+            payload.update({column: float(payload[column]) for column in floats if payload[column] is not None})
+        return Slice(np.array(ids, np.int64), vectors, payloads)

@@ -1,4 +1,4 @@
-"""A place of our own in a store, to create, load, index and drop things in. `probe` and `bench` write nowhere else."""
+"""A place of our own in a store, to create, load, index and drop things in. We write nowhere else."""
 
 import secrets
 import shutil
@@ -39,6 +39,10 @@ class Scratch(ExitStack):
         """What is written on the thing with this name, or None if there is no such thing."""
         raise NotImplementedError
 
+    def names(self, prefix: str) -> list[str]:
+        """Of the things that start so, whoever made them."""
+        raise NotImplementedError
+
     def drop(self, name: str) -> None:
         raise NotImplementedError
 
@@ -75,6 +79,9 @@ class Folders(Scratch):
     def mark(self, name: str) -> str | None:
         file = self.folder / name / _MARK_FILE
         return file.read_text() if file.is_file() else "" if file.parent.exists() else None
+
+    def names(self, prefix: str) -> list[str]:
+        return [path.name for path in self.folder.glob(f"{prefix}*")]
 
     def drop(self, name: str) -> None:
         shutil.rmtree(self.folder / name)

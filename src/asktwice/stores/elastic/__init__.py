@@ -10,6 +10,7 @@ ELASTICSEARCH = Engine(
     scratch=f"{__name__}.client:ElasticScratch",
     probe=f"{__name__}.probing:ElasticProbe",
     bench=f"{__name__}.bench:ElasticBench",
+    advise=f"{__name__}.advice:ElasticWorkshop",
     login="ELASTICSEARCH_USERNAME and ELASTICSEARCH_PASSWORD, or ELASTICSEARCH_API_KEY",
 )
 OPENSEARCH = replace(

@@ -50,7 +50,8 @@ class ElasticBench(CollectionBench):
             return None if _is_quantised(layout.build) else "the index is not quantised"
         return f"no search is narrower than k, {k}" if int(value) < k else None
 
-    def _definition(self, layout: Layout) -> dict[str, Any]:
+    def _recipe(self, layout: Layout) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The vector's mapping, and the index's settings."""
         graph, kind = {name: int(layout.build[name]) for name in ("m", "ef_construction")}, layout.build["index"]
         space = space_of(layout.metric, self._api.is_elasticsearch)
         settings: dict[str, Any] = {"number_of_shards": int(layout.build["shards"]), "number_of_replicas": 0}
@@ -61,6 +62,10 @@ class ElasticBench(CollectionBench):
             encoder = {"encoder": {"name": "sq"}} if _is_quantised(layout.build) else {}
             method = {"name": "hnsw", "engine": kind, "space_type": space, "parameters": {**graph, **encoder}}
             vector, settings["knn"] = {"type": "knn_vector", "dimension": layout.dimensions, "method": method}, True
+        return vector, settings
+
+    def _definition(self, layout: Layout) -> dict[str, Any]:
+        vector, settings = layout.recipe or self._recipe(layout)
         columns = {name: {"type": _TYPES[kind]} for name, kind in layout.columns.items()}
         mappings = {"_meta": {"made_by": MARK}, "properties": {VECTOR: vector, **columns}}
         return {"settings": {"index": settings}, "mappings": mappings}
@@ -71,17 +76,17 @@ class ElasticBench(CollectionBench):
     def create(self, layout: Layout) -> None:
         self._api("PUT", layout.name, body=self._definition(layout))
 
-    def _documents(self, layout: Layout) -> Documents:
+    def documents(self, layout: Layout) -> Documents:
         (field,) = fields_of(self._api.describe(layout.name)[layout.name])
         return Documents(self._api, field.index(layout.name), None)
 
     def collection(self, layout: Layout) -> Documents:
-        (documents := self._documents(layout)).is_live = True
+        (documents := self.documents(layout)).is_live = True
         return documents
 
     def arrived(self, layout: Layout) -> Iterable[Sequence[int]]:
         self._api("POST", layout.name, "_refresh")
-        return (list(map(int, records.keys)) for records in self._documents(layout).read((), False))
+        return (list(map(int, records.keys)) for records in self.documents(layout).read((), False))
 
     def write(self, layout: Layout, batch: Batch) -> None:
         rows = zip(batch.ids, batch.vectors.tolist(), batch.payloads, strict=True)
@@ -105,10 +110,13 @@ class ElasticBench(CollectionBench):
             return self._analysed_size(layout)
         stats = self._api("GET", layout.name, "_stats", "segments", include_segment_file_sizes="true")
         files = stats["_all"]["primaries"]["segments"]["file_sizes"]
-        wanted = ("vex", "veq" if _is_quantised(layout.build) else "vec")  # Lucene's extensions
+        wanted = ("vex", "veq" if self._has_codes(layout) else "vec")  # Lucene's extensions
         if "cfs" in files or not all(extension in files for extension in wanted):
             return None  # a compound file hides its parts, and faiss has files of its own
         return sum(int(files[extension]["size_in_bytes"]) for extension in wanted)
+
+    def _has_codes(self, layout: Layout) -> bool:
+        return any(setting.name == "oversample" for setting in self.documents(layout).settings)
 
     def _analysed_size(self, layout: Layout) -> int | None:
         """Elasticsearch packs a segment into one file, but can tell a field's share of it."""
@@ -118,7 +126,7 @@ class ElasticBench(CollectionBench):
             if denial(error):
                 return None
             raise
-        uncounted = layout.rows * layout.dimensions * 4 if _is_quantised(layout.build) else 0
+        uncounted = layout.rows * layout.dimensions * 4 if self._has_codes(layout) else 0
         size = int(usage[layout.name]["fields"][VECTOR]["knn_vectors_in_bytes"]) - uncounted
         return size if size > 0 else None
 

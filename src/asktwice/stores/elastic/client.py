@@ -126,5 +126,8 @@ class ElasticScratch(Scratch):
         found = self.client.describe(name).values()
         return next((str(index["mappings"].get("_meta", {}).get("made_by", "")) for index in found), None)
 
+    def names(self, prefix: str) -> list[str]:
+        return list(self.client.describe(f"{prefix}*"))
+
     def drop(self, name: str) -> None:
         self.client("DELETE", name)

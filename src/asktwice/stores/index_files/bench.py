@@ -28,6 +28,10 @@ _MOST_TRAINING_ROWS = 200_000
 _FAISS_OWNERS = {"nprobe": "IVF|IMI", "efSearch": "HNSW", "k_factor": r"RFlat|Refine|PQ\d+\+", "search_L": "NSG"}
 
 
+def training_step(rows: int) -> int:
+    return -(-rows // _MOST_TRAINING_ROWS)
+
+
 class _File(CollectionBench):
     most_writers = 1
     store: type[FaissStore | HnswlibStore]
@@ -114,9 +118,13 @@ class FaissBench(_File):
         return None if re.search(_FAISS_OWNERS[name], recipe) else f"the index is {recipe}"
 
     def save(self, layout: Layout, vectors: Any, path: Path) -> None:
-        index = self._empty(layout)
-        index.train(vectors[:: -(-len(vectors) // _MOST_TRAINING_ROWS)])
-        index.add(vectors)
+        index = layout.recipe() if layout.recipe else self._empty(layout)
+        if not index.is_trained:
+            index.train(vectors[:: training_step(len(vectors))])
+        if hasattr(index, "id_map"):
+            index.add_with_ids(vectors, np.arange(len(vectors)))
+        else:
+            index.add(vectors)
         self._library.write_index(index, str(path))
 
 

@@ -8,5 +8,6 @@ ENGINE = Engine(
     scratch=f"{__name__}.client:LanceScratch",
     probe=f"{__name__}.probing:LanceProbe",
     bench=f"{__name__}.bench:LanceBench",
+    advise=f"{__name__}.advice:LanceWorkshop",
     key_variable="AWS_SECRET_ACCESS_KEY",
 )

@@ -17,7 +17,7 @@ from asktwice.stores.protocol import Settings
 from asktwice.stores.scratch import Scratch
 
 _TYPES = {"integer": pa.int64(), "float": pa.float64(), "text": pa.string(), "bool": pa.bool_()}
-_KINDS = {
+KINDS = {
     "IVF_FLAT": "IvfFlat",
     "IVF_SQ": "IvfSq",
     "IVF_PQ": "IvfPq",
@@ -44,12 +44,12 @@ class LanceBench(CollectionBench):
 
     def _config(self, build: Settings, metric: Metric) -> Any:
         given = {name: int(value) for name, value in build.items() if name != "index" and value != "auto"}
-        kind = getattr(require("lancedb.index", "lancedb"), _KINDS[build["index"]])
+        kind = getattr(require("lancedb.index", "lancedb"), KINDS[build["index"]])
         return kind(distance_type=_DISTANCES[metric], **given)
 
     def check_build(self, build: Settings) -> None:
         known = dir(require("lancedb.index", "lancedb"))  # an old client lacks some
-        one_of("index", build["index"], [kind for kind, name in _KINDS.items() if name in known])
+        one_of("index", build["index"], [kind for kind, name in KINDS.items() if name in known])
         super().check_build(build)
         self._config(build, Metric.L2)
 
@@ -107,7 +107,10 @@ class LanceBench(CollectionBench):
     def index(self, layout: Layout) -> None:
         btree = require("lancedb.index", "lancedb").BTree()
         for name in self._unindexed(layout):
-            config = self._config(layout.build, layout.metric) if name == VECTOR else btree
+            if layout.recipe:  # each column's config
+                config = layout.recipe.get(name, btree)
+            else:
+                config = self._config(layout.build, layout.metric) if name == VECTOR else btree
             self._table(layout).create_index(name, config=config)
 
     def unbuilt(self, layout: Layout) -> str | None:

@@ -86,5 +86,8 @@ class LanceScratch(Scratch):
             return None
         return str((self.client.open_table(name).schema.metadata or {}).get(b"made_by", b"").decode())
 
+    def names(self, prefix: str) -> list[str]:
+        return [name for name in tables_of(self.client) if name.startswith(prefix)]
+
     def drop(self, name: str) -> None:
         self.client.drop_table(name)

@@ -52,10 +52,10 @@ class LanceStore(CollectionStore):
         return indexes
 
     def collection(self, client: Any, index: Index, scope: Scope) -> Collection:
-        return _Column(client.open_table(index.table), index)
+        return Column(client.open_table(index.table), index)
 
 
-class _Column(Collection):
+class Column(Collection):
     has_snapshot = True
     key_name = "_rowid"
     keys_last = False  # compaction renumbers _rowid
@@ -136,7 +136,7 @@ class _Column(Collection):
             raise ValueError("each of LanceDB's settings is at least 1")
 
     def knob(self, settings: Settings) -> Knob:
-        probes = Knob("nprobes", int(settings.get("nprobes", 0)), 1, self._partitions, too_low=PROBES)
+        probes = Knob("nprobes", int(settings.get("nprobes", 0)), 1, self.partitions, too_low=PROBES)
         is_lossy = not self._method.endswith("FLAT")
         levers = [re_ranking("refine_factor", int(settings.get("refine_factor", 1)))] * is_lossy
         if "HNSW" not in self._method:
@@ -150,7 +150,7 @@ class _Column(Collection):
         return np.asarray(next(page.vectors[0] for page in self.read((), True) if page.vectors is not None))
 
     @cached_property
-    def _partitions(self) -> int:
+    def partitions(self) -> int:
         """No description of an index has their number, but a query's own counters do."""
         counters = self._query(self._example, 1, None, {"nprobes": str(_WIDEST)}).analyze_plan()
         counted = re.search(r"partitions_ranked=(\d+),", counters)  # a thousand or more are abbreviated

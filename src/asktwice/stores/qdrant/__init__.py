@@ -8,4 +8,5 @@ ENGINE = Engine(
     scratch=f"{__name__}.client:QdrantScratch",
     probe=f"{__name__}.probing:QdrantProbe",
     bench=f"{__name__}.bench:bench_of",
+    advise=f"{__name__}.advice:QdrantWorkshop",
 )

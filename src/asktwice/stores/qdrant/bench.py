@@ -20,8 +20,8 @@ from asktwice.stores.qdrant.store import QdrantStore
 from asktwice.stores.scratch import Folders, Scratch
 
 _DISTANCES = {Metric.COSINE: "Cosine", Metric.L2: "Euclid", Metric.IP: "Dot", Metric.L1: "Manhattan"}
-_INDEX_TYPES = {"integer": "integer", "float": "float", "text": "keyword", "bool": "bool"}
-_QUANTIZATIONS: dict[str, Any] = {
+INDEX_TYPES = {"integer": "integer", "float": "float", "text": "keyword", "bool": "bool"}
+QUANTIZATIONS: dict[str, Any] = {
     "none": None,
     "scalar": {"scalar": {"type": "int8"}},
     "binary": {"binary": {}},
@@ -49,7 +49,7 @@ class _Qdrant(CollectionBench):
         self.build_defaults = {"m": "16", "ef_construct": "100", "full_scan_threshold": "10000", "quantization": "none"}
 
     def check_build(self, build: Settings) -> None:
-        one_of("quantization", build["quantization"], _QUANTIZATIONS)
+        one_of("quantization", build["quantization"], QUANTIZATIONS)
         super().check_build(build)
 
     def check_settings(self, settings: Settings) -> None:
@@ -63,30 +63,35 @@ class _Qdrant(CollectionBench):
         return "the vectors are not quantised" if name != "hnsw_ef" and not _quantization(layout) else None
 
     def schema(self, layout: Layout) -> list[str]:
-        vectors = {"size": layout.dimensions, "distance": _DISTANCES[layout.metric]}
-        config = {"vectors": vectors, "hnsw_config": _graph(layout), "quantization_config": _quantization(layout)}
         return [
-            f"collection {layout.name} {json.dumps({name: part for name, part in config.items() if part})}",
+            f"collection {layout.name} {json.dumps(_config(layout))}",
             *(f"payload index {field} {kind}" for field, kind in _payload_indexes(layout)),
         ]
 
 
-def _graph(layout: Layout) -> dict[str, int]:
-    return {name: int(value) for name, value in layout.build.items() if name != "quantization"}
+def _config(layout: Layout) -> dict[str, Any]:
+    """As a server takes it. So is a recipe."""
+    if layout.recipe:
+        return dict(layout.recipe)
+    graph = {name: int(value) for name, value in layout.build.items() if name != "quantization"}
+    config = {"vectors": {"size": layout.dimensions, "distance": _DISTANCES[layout.metric]}, "hnsw_config": graph}
+    return config | ({"quantization_config": own} if (own := QUANTIZATIONS[layout.build["quantization"]]) else {})
 
 
 def _quantization(layout: Layout) -> Any:
-    return _QUANTIZATIONS[layout.build["quantization"]]
+    return _config(layout).get("quantization_config")
 
 
 def _payload_indexes(layout: Layout) -> list[tuple[str, str]]:
-    return [(path((name,)), _INDEX_TYPES[layout.columns[name]]) for name in layout.indexed]
+    return [(path((name,)), INDEX_TYPES[layout.columns[name]]) for name in layout.indexed]
 
 
 def _waiting(info: Any, layout: Layout) -> str | None:
     waiting = layout.rows - (info.indexed_vectors_count or 0)
     # A last segment of under _INDEX_FROM_KB is never indexed.
-    pending = int(layout.build["m"]) and waiting * layout.dimensions * 4 > _INDEX_FROM_KB * 1024 * info.segments_count
+    graph = _config(layout)["hnsw_config"]
+    has_graph = graph["m"] or graph.get("payload_m")
+    pending = has_graph and waiting * layout.dimensions * 4 > _INDEX_FROM_KB * 1024 * info.segments_count
     return f"{waiting:,} vectors are not indexed" if pending else None
 
 
@@ -105,19 +110,11 @@ class _Edge(_Qdrant):
         """Made on first use, so that a run which was killed just after marking its folder can go on."""
         if layout.name not in self._shards:
             edge, folder = self._edge, self._folder / layout.name
-            quantizations = {
-                "scalar": edge.ScalarQuantizationConfig(edge.ScalarType.Int8),
-                "binary": edge.BinaryQuantizationConfig(),
-                "product": edge.ProductQuantizationConfig(edge.CompressionRatio.X16),
-            }
-            config = edge.EdgeConfig(
-                edge.EdgeVectorParams(layout.dimensions, getattr(edge.Distance, _DISTANCES[layout.metric])),
-                hnsw_config=edge.HnswIndexConfig(**_graph(layout)),
-                quantization_config=quantizations.get(layout.build["quantization"]),
-                optimizers=edge.EdgeOptimizersConfig(indexing_threshold=_INDEX_FROM_KB),
-            )
-            is_new = not (folder / "segments").exists()
-            shard = edge.EdgeShard.create(str(folder), config) if is_new else edge.EdgeShard.load(str(folder))
+            if not (folder / "segments").exists():  # its file takes any setting as JSON, which its classes do not
+                config = _config(layout)
+                config |= {"vectors": {"": config["vectors"]}, "optimizers": {"indexing_threshold": _INDEX_FROM_KB}}
+                (folder / "edge_config.json").write_text(json.dumps(config))
+            shard = edge.EdgeShard.load(str(folder))
             self._shards[layout.name] = self.scratch.enter_context(closing(shard))
             for field, kind in _payload_indexes(layout):
                 if field not in shard.info().payload_schema:
@@ -152,7 +149,8 @@ class _Edge(_Qdrant):
             return sum(file.stat().st_size for file in segments.glob(f"*/{pattern}"))
 
         whole, codes = bytes_in("vector_storage/matrix.dat"), bytes_in("vector_storage/quantized.data")
-        if whole < layout.rows * layout.dimensions * 4 or (_quantization(layout) and not codes):
+        width = 2 if _config(layout)["vectors"].get("datatype") == "float16" else 4
+        if whole < layout.rows * layout.dimensions * width or (_quantization(layout) and not codes):
             return None  # some rows are in an open segment, or in files that we do not know
         searched = codes + bytes_in("vector_storage/quantized.meta.json") if codes else whole
         return bytes_in("vector_index/*") + searched
@@ -183,15 +181,13 @@ class _Client(_Qdrant):
         return list(build) if self.embedded else []
 
     def create(self, layout: Layout) -> None:
-        models = self._models
-        # As a model, which is all that the client can turn into gRPC.
-        quantization = models.CreateCollection(quantization_config=_quantization(layout)).quantization_config
+        config = self._models.CreateCollection(**_config(layout))  # the client turns only a model into gRPC
         self._client.create_collection(
             layout.name,
-            models.VectorParams(size=layout.dimensions, distance=_DISTANCES[layout.metric]),
-            hnsw_config=models.HnswConfigDiff(**_graph(layout)),
-            optimizers_config=models.OptimizersConfigDiff(indexing_threshold=_INDEX_FROM_KB),
-            quantization_config=quantization,
+            config.vectors,
+            hnsw_config=config.hnsw_config,
+            optimizers_config=self._models.OptimizersConfigDiff(indexing_threshold=_INDEX_FROM_KB),
+            quantization_config=config.quantization_config,
             metadata={"made_by": MARK},
         )
         for field, kind in () if self.embedded else _payload_indexes(layout):

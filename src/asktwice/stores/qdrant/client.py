@@ -95,6 +95,9 @@ class QdrantScratch(Scratch):
             return None
         return str((self.client.get_collection(name).config.metadata or {}).get("made_by", ""))
 
+    def names(self, prefix: str) -> list[str]:
+        return [one.name for one in self.client.get_collections().collections if one.name.startswith(prefix)]
+
     def drop(self, name: str) -> None:
         self.client.delete_collection(name)
 

@@ -57,6 +57,14 @@ class Vectors(Collection):
             self.definition += f" {json.dumps(self._quantised, sort_keys=True)}"
             self.settings += [Setting(name, "unset", "engine default") for name in ("oversampling", "rescore")]
 
+    def described(self) -> tuple[str, Json, Json, Any]:
+        """The collection's own name, its config, this vector's graph in force, and the collection's info."""
+        return self._name, self._config, self._hnsw, self._info()
+
+    def keep_to(self, strict_mode: Json | None) -> None:
+        """Search as a collection in this strict mode would allow."""
+        self._limits = Limits.of(strict_mode)
+
     @abstractmethod
     def _count(self, filter: Json) -> int: ...
 
