@@ -9,9 +9,11 @@ from itertools import count
 import numpy as np
 import pytest
 
+import advice_kit
 from asktwice import conformance, retries
 from asktwice.jobs.bench import timings
 from asktwice.measure import reach
+from asktwice.stores.elastic.advice import ElasticWorkshop
 from command import asktwice, codes, finding
 from elastic_node import PASSWORD, elastic_node
 from parquet_set import bench, write_set
@@ -602,3 +604,47 @@ def test_a_workload_is_loaded_searched_and_dropped(node, tmp_path, monkeypatch):
     node("DELETE", f"/{result['index']}/_doc/3")
     assert "1,499 of 1,500" in finding(bench(spec, node.target, *options, "--phase", "search").result, "partial-load")
     assert (bench(spec, node.target, *options, "--phase", "drop").code, node("GET", "/asktwice*")) == (0, {})
+
+
+def test_advice_reindexes_a_weak_graph_under_its_old_name_with_all_else_kept(node, tmp_path, monkeypatch):
+    vectors, shelves = advice_kit.VECTORS, advice_kit.SHELVES
+    documents = [{"v": vector, "meta": {"shelf": row % 3}} for row, vector in enumerate(vectors.tolist())]
+    weak = field(node, vectors.shape[1], m=2)
+    (weak.get("index_options") or weak["method"]["parameters"])["ef_construction"] = 2
+    node.load("weak", {"v": weak, "title": {"type": "text"}}, documents, {"number_of_shards": 2})
+    node("PUT", "/weak/_alias/shop")
+    before, asked = node("GET", "/weak"), (node.target, tmp_path, "--index", "shop")
+    with http_proxy(node.port, lambda *_: None) as proxy:
+        scratch = "--scratch", f"{node.engine}://127.0.0.1:{proxy.server_port}"
+        assert "--scratch" in advice_kit.advise(*asked).err and "is TARGET" in advice_kit.advise(*asked, *scratch).err
+        assert (
+            "--queries" in advice_kit.advise(*asked, *scratch, "--statement", json.dumps(bare(node, "{{vector}}"))).err
+        )
+        monkeypatch.setattr(ElasticWorkshop, "check_scratch", lambda _: None)  # a second node would take too long
+        monkeypatch.setattr("asktwice.jobs.advise.journal.platformdirs.user_cache_path", lambda _: tmp_path)
+        advice_kit.only_try(monkeypatch, ElasticWorkshop, 1)
+        options = *scratch, "--where", "meta.shelf < 2", "--minimise", "size"
+        control, _ = (result := advice_kit.advise(*asked, *options, asked=advice_kit.ASKED[:80]).result)["candidates"]
+    assert control["recall_as_set"]["value"] < advice_kit.BAR and (result["verdict"], control["chosen"]) == (
+        "ok",
+        False,
+    )
+    assert node("GET", "/weak") == before and not node("GET", "/asktwice_advise*")
+    for step in result["apply"]:
+        method, path, *body = step.split(" ", 2)
+        if "_reindex" in path and node.engine == "elasticsearch":  # this distribution lacks the module
+            node.write(json.loads(*body)["dest"]["index"], documents)
+        else:
+            node(method, path, *map(json.loads, body))
+    (after,) = node("GET", "/weak").values()
+    assert set(after["aliases"]) == {"shop", "weak"} and after["settings"]["index"]["number_of_shards"] == "2"
+    assert after["mappings"]["properties"]["title"] == {"type": "text"}
+
+    def search(query, _):
+        text = result["statement"] or json.dumps(bare(node, "{{vector}}", filter="{{filter}}"))
+        for name, value in {"k": 10, "vector": query.tolist(), "filter": {"range": {"meta.shelf": {"lt": 2}}}}.items():
+            text = text.replace(f'"{{{{{name}}}}}"', json.dumps(value))
+        return found(node, "shop", [json.loads(text)])[0]
+
+    assert advice_kit.recall_of(search, lambda _: shelves < 2) >= advice_kit.BAR
+    node("DELETE", "/weak-v2")

@@ -1,7 +1,8 @@
 """What `advise` tries for a FAISS file, and the statements that write the new one."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -15,7 +16,7 @@ from asktwice.model.secrets import redact
 from asktwice.model.vectors import Ids
 from asktwice.model.verdict import Finding
 from asktwice.stores.address import require
-from asktwice.stores.advising import Candidate, Change, Migration
+from asktwice.stores.advising import Candidate, Change, Migration, Searches
 from asktwice.stores.collection.workshop import CollectionWorkshop, copy_differs, parts_of
 from asktwice.stores.index_files.bench import training_step
 from asktwice.stores.index_files.faiss import FaissStore
@@ -59,6 +60,17 @@ class FaissWorkshop(CollectionWorkshop):
     def candidates(self, questions: Sequence[Sequence[Question]]) -> list[Candidate]:
         control, *others = super().candidates(questions)
         return [replace(control, may_scan=self._is_flat), *others]
+
+    @contextmanager
+    def searches(self, candidate: Candidate | None) -> Iterator[Searches]:
+        """One query gains nothing from threads, and on a busy machine waiting for them is most of its time."""
+        threads = self._faiss.omp_get_max_threads()
+        self._faiss.omp_set_num_threads(1)
+        try:
+            with super().searches(candidate) as searches:
+                yield searches
+        finally:
+            self._faiss.omp_set_num_threads(threads)
 
     def first_builds(self) -> list[Settings]:
         most = max(self.copied_rows // _ROWS_A_LIST, 1)

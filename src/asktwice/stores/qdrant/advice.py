@@ -124,12 +124,13 @@ class QdrantWorkshop(CollectionWorkshop):
         """Payload indexes come first, since the graph is built around them."""
         url = f"/collections/{quote(self._name, safe='')}"
         vectors = {name: {part: value or "Disabled" for part, value in own.items()} for name, own in changes.items()}
+        patch = {"vectors": vectors, **({"quantization_config": "Disabled"} if unshares else {})}
         return [
             *(
                 f"PUT {url}/index?wait=true {json.dumps({'field_name': field, 'field_schema': kind})}"
                 for field, kind in indexes.items()
             ),
-            f"PATCH {url} {json.dumps({'vectors': vectors} | ({'quantization_config': 'Disabled'} if unshares else {}))}",
+            f"PATCH {url} {json.dumps(patch)}",
         ]
 
     def _on_edge(self, changes: dict[str, Json], unshares: bool, indexes: Settings) -> list[str]:
@@ -150,7 +151,8 @@ class QdrantWorkshop(CollectionWorkshop):
             "file.write_text(json.dumps(config))",
             f"shard = edge.EdgeShard.load({new!r})",
             *(
-                f"shard.update(edge.UpdateOperation.create_field_index({field!r}, edge.PayloadSchemaType.{kind.title()}))"
+                f"shard.update(edge.UpdateOperation.create_field_index({field!r}, "
+                f"edge.PayloadSchemaType.{kind.title()}))"
                 for field, kind in indexes.items()
             ),
             "shard.optimize()",
