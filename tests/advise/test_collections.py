@@ -117,12 +117,13 @@ def test_a_lancedb_table_gets_an_index_for_its_queries_own_filters_on_a_nested_f
 
 def test_an_edge_shard_gets_a_better_graph_and_a_payload_index_and_its_other_vector_is_kept(tmp_path, monkeypatch):
     only_try(monkeypatch, QdrantWorkshop, 0)
+    monkeypatch.setattr(QdrantWorkshop, "todays_recipe", lambda _: None)  # so that no timing picks the winner
     folder = edge_shard(tmp_path, quantization_config=edge.BinaryQuantizationConfig())
     before, per = contents(folder), {"meta.shelf": lambda n: n % 3}
     result = advise(
         f"qdrant-edge:{folder}", tmp_path, "--index", f"{folder.name}/v", "--per", "meta.shelf", **per
     ).result
-    assert result["candidates"][0]["recall_as_set"]["high"] < BAR and contents(folder) == before
+    assert contents(folder) == before
     assert (result["verdict"], result["chosen"]) == ("ok", "hnsw m=16 ef_construct=100")
     params = applied(result)["params"]
     with closing(edge.EdgeShard.load(str(folder))) as shard:
@@ -139,6 +140,15 @@ def test_an_edge_shard_gets_a_better_graph_and_a_payload_index_and_its_other_vec
     (built,) = (own for own in segments if own["v"]["index"]["type"] == "hnsw")
     assert (built["v"]["index"]["options"]["m"], built["v"]["quantization_config"]) == (16, None)
     assert built["other"]["quantization_config"] == {"binary": {}}
+
+
+def test_todays_edge_graph_is_rebuilt_as_weak_as_it_is_and_asked_under_todays_settings(tmp_path, monkeypatch):
+    only_try(monkeypatch, QdrantWorkshop)
+    folder = edge_shard(tmp_path, quantization_config=edge.BinaryQuantizationConfig())
+    shard = f"qdrant-edge:{folder}", tmp_path, "--index", f"{folder.name}/v"
+    (control,) = advise(*shard, "--set", "hnsw_ef=12", "--set", "rescore=false").result["candidates"]
+    assert "m=2 ef_construct=4" in control["name"] and control["recall_as_set"]["value"] < 0.3
+    assert control["index_bytes"] < VECTORS.nbytes
 
 
 def test_a_candidate_that_qdrant_would_scan_never_wins_though_it_is_quantised(tmp_path, monkeypatch):

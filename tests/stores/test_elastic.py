@@ -614,21 +614,16 @@ def test_advice_reindexes_a_weak_graph_under_its_old_name_with_all_else_kept(nod
     node.load("weak", {"v": weak, "title": {"type": "text"}}, documents, {"number_of_shards": 2})
     node("PUT", "/weak/_alias/shop")
     before, asked = node("GET", "/weak"), (node.target, tmp_path, "--index", "shop")
-    with http_proxy(node.port, lambda *_: None) as proxy:
-        scratch = "--scratch", f"{node.engine}://127.0.0.1:{proxy.server_port}"
-        assert "--scratch" in advice_kit.advise(*asked).err and "is TARGET" in advice_kit.advise(*asked, *scratch).err
-        assert (
-            "--queries" in advice_kit.advise(*asked, *scratch, "--statement", json.dumps(bare(node, "{{vector}}"))).err
-        )
-        monkeypatch.setattr(ElasticWorkshop, "check_scratch", lambda _: None)  # a second node would take too long
-        monkeypatch.setattr("asktwice.jobs.advise.journal.platformdirs.user_cache_path", lambda _: tmp_path)
-        advice_kit.only_try(monkeypatch, ElasticWorkshop, 1)
-        options = *scratch, "--where", "meta.shelf < 2", "--minimise", "size"
-        control, _ = (result := advice_kit.advise(*asked, *options, asked=advice_kit.ASKED[:80]).result)["candidates"]
-    assert control["recall_as_set"]["value"] < advice_kit.BAR and (result["verdict"], control["chosen"]) == (
-        "ok",
-        False,
-    )
+    scratch = "--scratch", node.target.replace("127.0.0.1", "localhost")
+    assert "--scratch" in advice_kit.advise(*asked).err and "is TARGET" in advice_kit.advise(*asked, *scratch).err
+    assert "--queries" in advice_kit.advise(*asked, *scratch, "--statement", json.dumps(bare(node, "{{vector}}"))).err
+    monkeypatch.setattr(ElasticWorkshop, "check_scratch", lambda _: None)  # a second node would take too long
+    monkeypatch.setattr("asktwice.jobs.advise.journal.platformdirs.user_cache_path", lambda _: tmp_path)
+    advice_kit.only_try(monkeypatch, ElasticWorkshop, 0)
+    options = *scratch, "--where", "meta.shelf < 2", "--minimise", "size"
+    control, other = (result := advice_kit.advise(*asked, *options, asked=advice_kit.ASKED[:80]).result)["candidates"]
+    assert (result["verdict"], control["status"], other["chosen"]) == ("ok", "falls-short", True)
+    assert control["recall_as_set"]["value"] < advice_kit.BAR and control["index_bytes"] < other["index_bytes"]
     assert node("GET", "/weak") == before and not node("GET", "/asktwice_advise*")
     for step in result["apply"]:
         method, path, *body = step.split(" ", 2)

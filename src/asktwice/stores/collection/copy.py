@@ -62,10 +62,15 @@ class ExportCorpus(RecordCorpus):
 
 class LoadSubject(CollectionSubject):
     def __init__(
-        self, collection: Collection, corpus: ExportCorpus, scope: Scope, row_of: Callable[[Key], int], scans: bool
+        self,
+        collection: Collection,
+        corpus: ExportCorpus,
+        scope: Scope,
+        row_of: Callable[[Key], int],
+        scans_under: Callable[[Settings, int], bool],
     ) -> None:
         super().__init__(collection, corpus, scope, None)
-        self._row_of, self.scans = row_of, scans
+        self._row_of, self._scans_under = row_of, scans_under
 
     def _find(self, question: Question, filter: Filter | None, settings: Settings) -> Sequence[Key]:
         return list(map(self._row_of, super()._find(question, filter, settings)))
@@ -73,7 +78,8 @@ class LoadSubject(CollectionSubject):
     def search(self, questions: Sequence[Question], timed: bool = False) -> list[Answer]:
         """A scan of quantised vectors is not exact, but says as little of an index as one that is."""
         answers = super().search(questions, timed)
-        return [replace(answer, path=Path.EXACT) for answer in answers] if self.scans else answers
+        scans = self._scans_under({**self._scope.settings, **questions[0].settings}, questions[0].depth)
+        return [replace(answer, path=Path.EXACT) for answer in answers] if scans else answers
 
 
 class Unloaded(Subject):

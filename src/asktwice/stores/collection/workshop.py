@@ -57,6 +57,7 @@ class CollectionWorkshop(Workshop):
     """An engine says how today's index is built, what else to try, and the way from the one to the other."""
 
     temporary: str | None  # the scratch that is a temporary folder, if the engine has one
+    todays_name: str  # set by `read_today` or `todays_recipe`
     takes_base = False  # its migration can build from the originals
     ladders: Mapping[str, Sequence[object]]  # the values that each parameter of a build is varied along
     indexed: Some[tree.Key] = ()  # the filters' fields that have an index today
@@ -83,6 +84,13 @@ class CollectionWorkshop(Workshop):
     def open_load(self, layout: Layout) -> tuple[Collection, Use]:
         """With how it answers a search that has no filter."""
         return (collection := self.target.collection(layout)), collection.use(None)
+
+    def scans_under(self, settings: Settings, depth: int) -> bool:
+        """Whether the load that stands built would answer without its index."""
+        return self.scans
+
+    def check_scratch(self) -> None:
+        """Once it is open, and before anything is written to it."""
 
     def __init__(self, brief: Brief) -> None:
         super().__init__(brief)
@@ -154,6 +162,7 @@ class CollectionWorkshop(Workshop):
         self.copied_rows, self.source_rows = export.rows, export.rows if is_whole else self.source_rows
         self.dimensions, self.columns = export.dimensions, export.columns
         self._rows = ExportRows(export, self.fields, self._has_payloads)
+        self.in_scope = self._rows.count(self._where)
         self._corpus = ExportCorpus(self._rows, replace(self.scope, base=None), self.enter_context(closing(KeyBook())))
 
     def _open_scratch(self) -> None:
@@ -172,9 +181,6 @@ class CollectionWorkshop(Workshop):
         if path := scratch.address.path:
             require_room(next(folder for folder in (path, *path.absolute().parents) if folder.exists()), loads)
 
-    def check_scratch(self) -> None:
-        """Once it is open, and before anything is written to it."""
-
     @contextmanager
     def searches(self, candidate: Candidate | None) -> Iterator[Searches]:
         subject = self.subject if candidate else Unloaded()
@@ -191,8 +197,6 @@ class CollectionWorkshop(Workshop):
         first = [self._candidate(build, _name_of(build)) for build in self.first_builds()]
         controls = [one for one in first if one == self._control] or list(filter(None, [self._control]))
         return list(dict.fromkeys([*controls, *first]))
-
-    todays_name: str  # set by `read_today` or `todays_recipe`
 
     def _candidate(self, build: Settings, family: str) -> Candidate:
         """One that is built as today's is today's."""
@@ -255,11 +259,13 @@ class CollectionWorkshop(Workshop):
             if (ours := self._rows.count(one)) != (theirs := collection.count(on_columns(one))):
                 raise disagreement(one, what, ours, theirs)
         scope = self.scope if candidate.change is Change.REBUILD else replace(self.scope, settings={})
-        scans = use.path is Way.EXACT or any(finding.code == "store-scanned" for finding in use.findings)
-        self.subject = LoadSubject(collection, self._corpus, scope, lambda k: (id_of(k) - shift) % layout.rows, scans)
+        self.scans = use.path is Way.EXACT or any(finding.code == "store-scanned" for finding in use.findings)
+        self.subject = LoadSubject(
+            collection, self._corpus, scope, lambda key: (id_of(key) - shift) % layout.rows, self.scans_under
+        )
 
     def _size(self, layout: Layout) -> int | None:
-        if self.subject.scans and self._has_payloads:  # an index file is its rows, and a collection's index lies idle
+        if self.scans and self._has_payloads:  # an index file is its rows, and a collection's index lies idle
             return None
         if (size := self.target.size(layout)) is None:
             message = "The engine does not tell the size of some candidates, so those cannot win by size."

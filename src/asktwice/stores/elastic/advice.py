@@ -1,6 +1,7 @@
 """What `advise` tries for a field of Elasticsearch or OpenSearch, and the requests that reindex into it."""
 
 import json
+import math
 import re
 from contextlib import suppress
 from itertools import count
@@ -117,12 +118,18 @@ class ElasticWorkshop(CollectionWorkshop):
         """Only a point in time is profiled."""
         return self.target.collection(layout), self.target.documents(layout).use(None)
 
+    def scans_under(self, settings: Settings, depth: int) -> bool:
+        """A search is expected to visit its width times the logarithm of the rows. If no more match, Lucene scans."""
+        shards = int(self._settings["index.number_of_shards"])
+        widths = [float(value) * (depth if name == "oversample" else 1) for name, value in settings.items()]
+        return self.scans or max(widths, default=0) * math.log(self.copied_rows / shards) >= self.in_scope / shards
+
     def steps(self, candidate: Candidate, settings: Settings, depth: int) -> Migration:
         inside: Any = "{{filter}}" if self.fields else None
         body = Body.bare(self._field, "{{k}}", inside).asking("{{vector}}")
         sent, tuned = (json.dumps(body.under(own).document) for own in (self.scope.settings, settings))
         rewrites, findings = [Rewrite(sent, tuned)] * (sent != tuned), [MAY_SCAN] * bool(self.fields)
-        if self.subject.scans:
+        if self.scans:
             return Migration([], rewrites, findings)
         return Migration(self._reindex(candidate.recipe[0]), rewrites, [_CHECK, *findings])
 
