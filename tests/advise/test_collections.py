@@ -82,6 +82,16 @@ def test_a_faiss_file_of_poor_codes_is_rebuilt_from_the_originals_under_its_own_
     assert path.with_suffix(".faiss.old").read_bytes() == before[path]
 
 
+def test_lists_that_faiss_keeps_in_another_file_are_never_written_to(tmp_path):
+    index = faiss.index_factory(SIZE, "IVF4,Flat")
+    index.train(VECTORS)
+    index.replace_invlists(lists := faiss.OnDiskInvertedLists(4, index.code_size, str(tmp_path / "lists")))
+    index.add(VECTORS)
+    faiss.write_index(index, str(path := tmp_path / "items.faiss"))
+    before, result = (tmp_path / "lists").read_bytes(), advise(f"faiss:{path}", tmp_path).result
+    assert lists.totsize and "lists-on-disk" in codes(result) and (tmp_path / "lists").read_bytes() == before
+
+
 def test_the_smallest_faiss_index_is_found_by_variation_and_still_normalises(tmp_path, monkeypatch):
     every = FaissWorkshop.first_builds
     monkeypatch.setattr(FaissWorkshop, "first_builds", lambda self: every(self)[3:4])

@@ -611,7 +611,8 @@ def test_advice_reindexes_a_weak_graph_under_its_old_name_with_all_else_kept(nod
     documents = [{"v": vector, "meta": {"shelf": row % 3}} for row, vector in enumerate(vectors.tolist())]
     weak = field(node, vectors.shape[1], m=2)
     (weak.get("index_options") or weak["method"]["parameters"])["ef_construction"] = 2
-    node.load("weak", {"v": weak, "title": {"type": "text"}}, documents, {"number_of_shards": 2})
+    narrow = {"knn.algo_param.ef_search": 12} if node.engine == "opensearch" else {}
+    node.load("weak", {"v": weak, "title": {"type": "text"}}, documents, {"number_of_shards": 2} | narrow)
     node("PUT", "/weak/_alias/shop")
     before, asked = node("GET", "/weak"), (node.target, tmp_path, "--index", "shop")
     scratch = "--scratch", node.target.replace("127.0.0.1", "localhost")

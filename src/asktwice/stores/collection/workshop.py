@@ -145,7 +145,7 @@ class CollectionWorkshop(Workshop):
             self.fields = self.fields if self._has_payloads else []
             self.read_today(client, collection)
             if (use := collection.use(None)).findings or use.path is Way.EXACT:
-                message = "Today some or all of its rows are scanned, and the rebuilt index may have them all."
+                message = "Today some or all of its rows are scanned. A copy that indexes them may find less."
                 self.findings += [Finding("scanned-today", message)] * self._has_payloads
         self.source_rows, self.copied_rows = cost.rows, min(cost.rows, self.brief.rows or cost.rows)
         self._bytes = cost.scan * self.copied_rows // cost.rows

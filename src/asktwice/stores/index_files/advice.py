@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from asktwice.model.errors import Refusal
 from asktwice.model.metric import Metric
 from asktwice.model.secrets import redact
 from asktwice.model.vectors import Ids
@@ -27,6 +28,11 @@ _LOSSY = Finding(
     "keeps-only-codes",
     "The new file keeps only codes, and cannot give the vectors back.",
     "Keep the originals: `asktwice recall` will need them as `base=`, and so will the next build.",
+)
+_NO_REMOVAL = Finding(
+    "cannot-remove",
+    "FAISS has no remove_ids for a graph, or for an index that re-ranks.",
+    "If the application removes rows, take the best IVF candidate that does not re-rank.",
 )
 
 
@@ -48,10 +54,15 @@ class FaissWorkshop(CollectionWorkshop):
         self._is_flat = collection.knob({}) is None and not collection.lossy
         has_gaps = not np.array_equal(np.sort(collection.labels), np.arange(len(collection.labels)))
         self._has_ids = has_gaps or hasattr(client, "id_map")
+        inverted = faiss.try_extract_index_ivf(client)
+        if inverted and isinstance(faiss.downcast_InvertedLists(inverted.invlists), faiss.OnDiskInvertedLists):
+            message = "Its lists are in a file of their own, which a rebuild of it would write to."
+            raise Refusal("lists-on-disk", message, "Compare builds with `asktwice bench`.")
+        self._removes = inverted is not None or self._is_flat
         # Emptied, it is today's kind of index, with its training and its saved settings.
         (emptied := faiss.read_index(str(self.store.address.path))).reset()
         self._emptied = faiss.serialize_index(emptied)
-        if faiss.try_extract_index_ivf(emptied) is not None:
+        if inverted:
             self.findings.append(copy_differs("Today's index keeps its trained lists. Every other trains its own.", ""))
 
     def todays_recipe(self) -> Any:
@@ -119,7 +130,9 @@ class FaissWorkshop(CollectionWorkshop):
         new, old = _unused(f"{path}.new"), _unused(f"{path}.old")
         steps += [f"faiss.write_index(index, {new!r})", f"shutil.copy2({path!r}, {old!r})"]
         is_lossy = not build.keys().isdisjoint(("codes", "pq")) and "refine" not in build
-        return Migration([*steps, f"os.replace({new!r}, {path!r})"], findings=[_LOSSY] * is_lossy)
+        is_fixed = self._removes and (build["index"] == "HNSW" or "refine" in build)
+        findings = [_LOSSY] * is_lossy + [_NO_REMOVAL] * is_fixed
+        return Migration([*steps, f"os.replace({new!r}, {path!r})"], findings=findings)
 
     def _trained(self, build: Settings) -> list[str]:
         (normalises, maps), size = self._wrappers(build), self.dimensions
