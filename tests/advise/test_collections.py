@@ -166,7 +166,7 @@ def test_a_candidate_that_qdrant_would_scan_never_wins_though_it_is_quantised(tm
     folder = edge_shard(tmp_path, threshold=10_000)
     result = advise(f"qdrant-edge:{folder}", tmp_path, "--index", f"{folder.name}/v", "--minimise", "size").result
     assert [(one["status"], one["chosen"]) for one in result["candidates"]] == [("holds", True), ("unused", False)]
-    assert "store-scanned" in codes(result) and "shard" not in applied(result)
+    assert "store-scanned" in codes(result) and not result["apply"]
 
 
 def test_a_load_that_loses_a_row_is_a_failure_and_has_no_figure(tmp_path, monkeypatch):

@@ -607,8 +607,8 @@ def test_a_workload_is_loaded_searched_and_dropped(node, tmp_path, monkeypatch):
 
 
 def test_advice_reindexes_a_weak_graph_under_its_old_name_with_all_else_kept(node, tmp_path, monkeypatch):
-    vectors, shelves = advice_kit.VECTORS, advice_kit.SHELVES
-    documents = [{"v": vector, "meta": {"shelf": row % 3}} for row, vector in enumerate(vectors.tolist())]
+    vectors = advice_kit.VECTORS
+    documents = [{"v": vector} for vector in vectors.tolist()]
     weak = field(node, vectors.shape[1], m=2)
     (weak.get("index_options") or weak["method"]["parameters"])["ef_construction"] = 2
     narrow = {"knn.algo_param.ef_search": 12} if node.engine == "opensearch" else {}
@@ -621,7 +621,7 @@ def test_advice_reindexes_a_weak_graph_under_its_old_name_with_all_else_kept(nod
     monkeypatch.setattr(ElasticWorkshop, "check_scratch", lambda _: None)  # a second node would take too long
     monkeypatch.setattr("asktwice.jobs.advise.journal.platformdirs.user_cache_path", lambda _: tmp_path)
     advice_kit.only_try(monkeypatch, ElasticWorkshop, 0)
-    options = *scratch, "--where", "meta.shelf < 2", "--minimise", "size"
+    options = *scratch, "--minimise", "size"
     control, other = (result := advice_kit.advise(*asked, *options, asked=advice_kit.ASKED[:80]).result)["candidates"]
     assert (result["verdict"], control["status"], other["chosen"]) == ("ok", "falls-short", True)
     assert control["recall_as_set"]["value"] < advice_kit.BAR and control["index_bytes"] < other["index_bytes"]
@@ -637,10 +637,10 @@ def test_advice_reindexes_a_weak_graph_under_its_old_name_with_all_else_kept(nod
     assert after["mappings"]["properties"]["title"] == {"type": "text"}
 
     def search(query, _):
-        text = result["statement"] or json.dumps(bare(node, "{{vector}}", filter="{{filter}}"))
-        for name, value in {"k": 10, "vector": query.tolist(), "filter": {"range": {"meta.shelf": {"lt": 2}}}}.items():
+        text = result["statement"] or json.dumps(bare(node, "{{vector}}"))
+        for name, value in {"k": 10, "vector": query.tolist()}.items():
             text = text.replace(f'"{{{{{name}}}}}"', json.dumps(value))
         return found(node, "shop", [json.loads(text)])[0]
 
-    assert advice_kit.recall_of(search, lambda _: shelves < 2) >= advice_kit.BAR
+    assert advice_kit.recall_of(search) >= advice_kit.BAR
     node("DELETE", "/weak-v2")

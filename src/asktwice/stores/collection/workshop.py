@@ -265,8 +265,6 @@ class CollectionWorkshop(Workshop):
         )
 
     def _size(self, layout: Layout) -> int | None:
-        if self.scans and self._has_payloads:  # an index file is its rows, and a collection's index lies idle
-            return None
         if (size := self.target.size(layout)) is None:
             message = "The engine does not tell the size of some candidates, so those cannot win by size."
             self.findings = list(dict.fromkeys([*self.findings, Finding("size-unknown", message)]))

@@ -129,8 +129,6 @@ class ElasticWorkshop(CollectionWorkshop):
         body = Body.bare(self._field, "{{k}}", inside).asking("{{vector}}")
         sent, tuned = (json.dumps(body.under(own).document) for own in (self.scope.settings, settings))
         rewrites, findings = [Rewrite(sent, tuned)] * (sent != tuned), [MAY_SCAN] * bool(self.fields)
-        if self.scans:
-            return Migration([], rewrites, findings)
         return Migration(self._reindex(candidate.recipe[0]), rewrites, [_CHECK, *findings])
 
     def _reindex(self, mapping: Json) -> list[str]:

@@ -114,11 +114,11 @@ class QdrantWorkshop(CollectionWorkshop):
         indexes = {path(field): INDEX_TYPES[self.columns[column_of(field)]] for field in self.added_indexes(candidate)}
         findings = [MAY_SCAN] * bool(self.fields)
         if not self.store.address.host:
-            rebuild = [] if self.scans else self._on_edge(changes, bool(shared), indexes)
+            rebuild = self._on_edge(changes, bool(shared), indexes)
             return Migration(["import qdrant_edge as edge", *rebuild, _edge_params(settings)], findings=findings)
         wait = "The server builds in the background, and is done when the collection's status is green."
         findings.insert(0, Finding("search-settings", wait, self.subject.how_to_apply(settings)))
-        return Migration([] if self.scans else self._on_server(changes, bool(shared), indexes), (), findings)
+        return Migration(self._on_server(changes, bool(shared), indexes), (), findings)
 
     def _on_server(self, changes: dict[str, Json], unshares: bool, indexes: Settings) -> list[str]:
         """Payload indexes come first, since the graph is built around them."""
