@@ -21,8 +21,10 @@ from asktwice.stores.lancedb.advice import LanceWorkshop
 from asktwice.stores.qdrant.advice import QdrantWorkshop
 from asktwice.stores.scratch import Folders
 from command import codes, finding
+from postgres_kit import noise
 
 SIZE = VECTORS.shape[1]
+EVEN = noise(ROWS, SIZE)  # tight clusters now and then split a graph
 
 
 def contents(folder):
@@ -58,7 +60,7 @@ def edge_shard(folder, threshold=10, **config):
     vectors = {name: edge.EdgeVectorParams(SIZE, edge.Distance.Euclid) for name in ("v", "other")}
     config = edge.EdgeConfig(vectors, hnsw_config=graph, optimizers=optimizers, **config)
     with closing(edge.EdgeShard.create(str(folder), config)) as shard:
-        rows = enumerate(zip(VECTORS.tolist(), SHELVES.tolist(), strict=True))
+        rows = enumerate(zip(EVEN.tolist(), SHELVES.tolist(), strict=True))
         points = [edge.Point(row, {"v": vector}, {"meta": {"shelf": shelf}}) for row, (vector, shelf) in rows]
         shard.update(edge.UpdateOperation.upsert_points(points))
         shard.optimize()
@@ -125,27 +127,27 @@ def test_a_lancedb_table_gets_an_index_for_its_queries_own_filters_on_a_nested_f
     assert outcome.code == 0 and "mine" in {index.name for index in names["table"].list_indices()}
 
 
-def test_an_edge_shard_gets_a_better_graph_and_a_payload_index_and_its_other_vector_is_kept(tmp_path, monkeypatch):
+@pytest.mark.parametrize("per", [[], ["meta.shelf"]])
+def test_an_edge_shard_gets_a_better_graph_and_any_payload_index_and_keeps_its_other_vector(tmp_path, monkeypatch, per):
     only_try(monkeypatch, QdrantWorkshop, 0)
     monkeypatch.setattr(QdrantWorkshop, "todays_recipe", lambda _: None)  # so that no timing picks the winner
-    folder = edge_shard(tmp_path, quantization_config=edge.BinaryQuantizationConfig())
-    before, per = contents(folder), {"meta.shelf": lambda n: n % 3}
-    result = advise(
-        f"qdrant-edge:{folder}", tmp_path, "--index", f"{folder.name}/v", "--per", "meta.shelf", **per
-    ).result
-    assert contents(folder) == before
+    # A shelf is under the threshold, since the graphs that Qdrant builds for filters differ much between builds.
+    folder = edge_shard(tmp_path, threshold=64, quantization_config=edge.BinaryQuantizationConfig())
+    before, options = contents(folder), ["--index", f"{folder.name}/v", *["--per", *per] * len(per)]
+    result = advise(f"qdrant-edge:{folder}", tmp_path, *options, **dict.fromkeys(per, lambda n: n % 3)).result
     assert (result["verdict"], result["chosen"]) == ("ok", "hnsw m=16 ef_construct=100")
+    assert contents(folder) == before and ("filters-may-scan" in codes(result)) == bool(per)
     params = applied(result)["params"]
     with closing(edge.EdgeShard.load(str(folder))) as shard:
 
         def search(query, number):
-            shelf = edge.Filter(must=[edge.FieldCondition("meta.shelf", match=edge.MatchValue(number % 3))])
+            shelf = edge.Filter(must=[edge.FieldCondition(key, match=edge.MatchValue(number % 3)) for key in per])
             nearest = edge.Query.Nearest(query.tolist(), using="v")
-            return [
-                point.id for point in shard.query(edge.QueryRequest(10, query=nearest, filter=shelf, params=params))
-            ]
+            request = edge.QueryRequest(10, query=nearest, filter=shelf if per else None, params=params)
+            return [point.id for point in shard.query(request)]
 
-        assert recall_of(search, on_its_shelf) >= BAR and list(shard.info().payload_schema) == ["meta.shelf"]
+        assert recall_of(search, on_its_shelf if per else lambda _: True, EVEN) >= BAR
+        assert list(shard.info().payload_schema) == per
     segments = [json.loads(file.read_text())["config"]["vector_data"] for file in folder.glob("*/*/segment.json")]
     (built,) = (own for own in segments if own["v"]["index"]["type"] == "hnsw")
     assert (built["v"]["index"]["options"]["m"], built["v"]["quantization_config"]) == (16, None)
