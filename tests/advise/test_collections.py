@@ -107,7 +107,7 @@ def test_the_smallest_faiss_index_is_found_by_variation_and_still_normalises(tmp
     assert recall_of(searching(path), vectors=long / np.linalg.norm(long, axis=1, keepdims=True)) >= BAR
 
 
-def test_a_lancedb_table_gets_an_index_for_its_queries_own_filters_on_a_nested_field(tmp_path, monkeypatch):
+def test_a_lancedb_table_keeps_the_contract_under_its_queries_own_filters_on_a_nested_field(tmp_path, monkeypatch):
     only_try(monkeypatch, LanceWorkshop, 1)
     vectors, meta = pa.FixedSizeListArray.from_arrays(VECTORS.ravel(), SIZE), [{"shelf": n} for n in SHELVES.tolist()]
     rows = pa.table({"row": np.arange(ROWS), "v": vectors, "meta": meta})

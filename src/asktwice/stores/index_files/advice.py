@@ -108,6 +108,8 @@ class FaissWorkshop(CollectionWorkshop):
             index = faiss.index_factory(self.dimensions, _factory(build), self._metric_type)
             if build["index"] == "HNSW":
                 index.hnsw.efConstruction = int(build["efConstruction"])
+            if hasattr(index, "pq"):  # or few rows print a warning for each sub-vector
+                index.pq.cp.min_points_per_centroid = 1
             if normalises:  # around any re-ranking too, which the factory's L2norm is not
                 index = faiss.IndexPreTransform(faiss.NormalizationTransform(self.dimensions), index)
             return faiss.IndexIDMap2(index) if maps else index
