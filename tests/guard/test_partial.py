@@ -6,9 +6,12 @@ import signal
 import sqlite3
 import subprocess
 from contextlib import closing, suppress
+from unittest.mock import ANY
 
+import lancedb
 import numpy as np
 import psycopg
+import pyarrow as pa
 import pytest
 
 from asktwice.jobs.guard import partial
@@ -263,6 +266,37 @@ def test_logged_searches_keep_their_own_filters_and_pages_and_a_join_is_scanned(
     partly, fully = (guard("check", "--no-diagnose", *options).results for options in (WEEKLY, ()))
     assert {("JOIN" in one["statement"], one["partial"]) for one in partly} == {(True, False), (False, True)}
     assert [one["comparisons"][0] for one in partly] == [one["comparisons"][0] for one in fully]
+
+
+@pytest.mark.parametrize("stable", ["false", "true"])
+def test_lancedbs_truth_is_numpys_after_each_kind_of_write(tmp_path, queries, truths, stable):
+    def rows(ids, seed):
+        embedding = pa.FixedSizeListArray.from_arrays(vectors(len(ids), seed).ravel(), 8)
+        return pa.table({"id": ids, "shown": [True] * len(ids), "vector": embedding})
+
+    def run(command, *options):
+        return asktwice(command, f"lancedb:{tmp_path / 'db'}", "--state", tmp_path / "state", "--json", *options)
+
+    database = lancedb.connect(tmp_path / "db", storage_options={"new_table_enable_stable_row_ids": stable})
+    table = database.create_table("items", rows(range(ROWS), 0))
+    table.create_index("vector", config=lancedb.index.IvfFlat(num_partitions=2))
+    assert run("approve", "--queries", queries, "--where", "shown = true").code == 0
+    merging = table.merge_insert("id").when_matched_update_all()
+    for write, written in [
+        (lambda: None, None),
+        (lambda: table.add(rows(range(1000, 1030), 1)), 30),
+        (lambda: table.delete("id % 11 = 0"), 0),
+        (lambda: table.update("id = 1 OR id = 2", {"shown": False}), 2),
+        (lambda: merging.execute(rows([3, 4, 5], 2).drop_columns("shown")), 3),
+        (lambda: table.restore(table.version - 3), 58 + 5),
+        (lambda: (table.add(rows(range(2000, 2009), 3)), table.optimize()), ANY),
+    ]:
+        write()
+        result = run("check", *WEEKLY, "--no-diagnose").result
+        held = np.array([row["vector"] for row in table.to_arrow().to_pylist() if row["shown"]])
+        assert (result.get("written_rows"), result["rows"], len(truths)) == (written, len(held), len(QUERIES))
+        for question, distances in truths.items():
+            assert distances == pytest.approx(np.sort(np.linalg.norm(held - question.value, axis=1))[:10], rel=1e-12)
 
 
 def test_a_crash_brings_a_full_scan_though_the_server_never_stopped(binaries, tmp_path, queries):

@@ -644,3 +644,24 @@ def test_advice_reindexes_a_weak_graph_under_its_old_name_with_all_else_kept(nod
 
     assert advice_kit.recall_of(search) >= advice_kit.BAR
     node("DELETE", "/weak-v2")
+
+
+def test_a_partial_check_reads_the_documents_with_new_sequence_numbers_and_gives_a_full_ones_figure(
+    node, queries, tmp_path
+):
+    def run(command, *options):
+        asked = ("--index", "changing/v", "--state", tmp_path / "state", "--json", "--no-diagnose")
+        return asktwice(command, node.target, *asked, *options).result
+
+    load(node, "changing", VECTORS[:1000], {"number_of_shards": 2})
+    assert run("approve", "--queries", queries, "--per", "shelf")["approved"]
+    assert not run("check", "--full-every", "7d")["partial"]
+    nearest = [{"v": query.tolist(), "shelf": int(shelf)} for query, shelf in zip(QUERIES, ASKED, strict=True)]
+    node("DELETE", "/changing/_doc/500")
+    node.write("changing", nearest[:40], [*range(20), *range(5000, 5020)])
+    partly, fully = run("check", "--full-every", "7d"), run("check")
+    assert (partly["written_rows"], partly["rows"]) == (40, 1019) and partly["scan_bytes"] < fully["scan_bytes"] / 3
+    assert (partly["comparisons"], partly["worst_queries"]) == (fully["comparisons"], fully["worst_queries"])
+    load(node, "changing", VECTORS[1000:2000], {"number_of_shards": 2})  # the same ids and sequence numbers
+    assert "1,000 rows were written" in finding(run("check", "--full-every", "7d"), "full-scan")
+    node("DELETE", "/changing")

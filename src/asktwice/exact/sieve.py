@@ -56,7 +56,7 @@ class Coded(NamedTuple):
     terms: Singles  # step, error, length and low bound
 
     def starting_at(self, row: int) -> Self:
-        return type(self)(*(array[row:] for array in self))
+        return type(self)(self.moved[row:], self.factors[row:], self.codes[row:], self.offsets[row:], self.terms[row:])
 
 
 class Panels(NamedTuple):

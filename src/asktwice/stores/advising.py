@@ -93,8 +93,9 @@ class Brief:
     progress: Progress
 
 
-class OutOfTime(Exception):
-    """The budget ended during a piece of work."""
+class OutOfTime(Refusal):
+    def __init__(self) -> None:
+        super().__init__("budget-spent", "The budget ended during a piece of work.", "Allow more with `budget=`.")
 
 
 def require_room(folder: Path, needed: int) -> None:

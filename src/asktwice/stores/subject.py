@@ -9,7 +9,7 @@ from asktwice.model.verdict import Finding
 from asktwice.stores.experiments import Experiment, Knob
 from asktwice.stores.protocol import Answer, Context, Question, Settings
 
-UNTRIED = "That needs a build, so it is untried."
+UNTRIED = "That needs a build, so it is untried; on most engines `asktwice advise` tries builds on a copy."
 
 
 @dataclass(frozen=True)

@@ -104,7 +104,8 @@ def _asked(workshop: Workshop, exam: Exam, request: Request) -> object:
 
 
 def _confirmed(workshop: Workshop, exam: Exam, search: Search, deadline: float) -> AdviseResult | None:
-    """The best that holds again. A runner-up gets its turn while there is time."""
+    """The best that holds again. The runner-up always gets its turn, and any others while there is time."""
+    failures = 0
     while (winner := search.best()) and (first := search.tried[winner]).status is Status.HOLDS:
         workshop.brief.progress.start(f"Building {winner.name} again, to confirm it")
         with workshop.building(winner, None) as built:
@@ -119,6 +120,6 @@ def _confirmed(workshop: Workshop, exam: Exam, search: Search, deadline: float) 
         low = marked.point.recall.low
         why = f"On other queries a second build shows only {low:.3f} or more, and builds differ by {gap:.3f}."
         search.tried[winner] = replace(first, status=Status.UNCONFIRMED, why=why)
-        if time.monotonic() > deadline:
+        if (failures := failures + 1) > 1 and time.monotonic() > deadline:
             break
     return None

@@ -12,7 +12,7 @@ from asktwice.measure.ladder import MOST_ABANDONED, Point, companions, narrow_do
 from asktwice.model.errors import Refusal
 from asktwice.stores.advising import Candidate, Change, Workshop
 from asktwice.stores.experiments import Knob
-from asktwice.stores.protocol import Settings
+from asktwice.stores.protocol import Path, Settings
 
 _STEP = 1.15  # up from a setting that the second build did not confirm
 _MOST_STEPS = 12
@@ -35,14 +35,21 @@ class Tuning:
         kept = [point for point in self._points if not self._abandons_the_index(point)]
         best = self._cheapest or max(kept, key=lambda point: point.recall.value, default=None)
         before, marked = workshop.uses(), self._mark(best.settings if best else {})
+        for settings in _raised(knob, marked.point.settings) if knob and self._holding else ():
+            if marked.keeps(exam.bar) or self._abandons_the_index(marked.point):  # else its first questions were lucky
+                break
+            marked = self._mark(settings)
+        if knob and _shows_nothing(marked, knob) and (as_set := self._mark({})).keeps(exam.bar):
+            marked = as_set
         idle = [part for part, count in workshop.uses().items() if count == before[part]]
         if marked.point.exact_share == 1 and not self._candidate.may_scan:
             idle = idle or ["it"]
         is_control = self._candidate.change is Change.REBUILD
         if idle and is_control:  # then nothing shows what its setting should be
-            marked, self._holding = self._mark({}), []
+            marked = self._mark({})
         point = self._sitting.timed_again(marked).point
-        status, why = Status.HOLDS if self._holding or marked.keeps(exam.bar) else Status.FALLS_SHORT, ""
+        is_offered = not (point.settings and self._abandons_the_index(point))
+        status, why = Status.HOLDS if marked.keeps(exam.bar) and is_offered else Status.FALLS_SHORT, ""
         if idle:
             status, why = status if is_control else Status.UNUSED, f"No search uses {' or '.join(idle)}."
         elif status is Status.FALLS_SHORT and len(kept) < len(self._points):
@@ -97,6 +104,13 @@ class Tuning:
                 break
         narrow_down(points, measure, is_high_enough)
         self._holding += sorted(holding, key=lambda point: int(point.value))[:1]
+
+
+def _shows_nothing(marked: Marked, knob: Knob) -> bool:
+    """Where the least effort is perfect, an engine that does not say may have scanned. An index would need more."""
+    answers = (answer for part in marked.parts for batch in part for answer in batch.answers)
+    is_least = marked.point.settings == {knob.name: str(knob.ladder(1)[0])}
+    return is_least and marked.point.recall.value == 1 and any(answer.path is not Path.EXACT for answer in answers)
 
 
 def confirm(exam: Exam, sitting: Sitting, candidate: Candidate, first: Tried) -> tuple[Marked, float, bool]:

@@ -54,14 +54,17 @@ class Upkeep:
         try:
             self._require_lists_to_be_possible()
             changes = self._setup.corpus.changes(self._questions)
-            self._mark = changes.mark
-            kept = self._usable()
             self._setup.progress.start("Finding the rows that were written")
-            trial = self._update(written := changes.since(kept[0].mark), kept)
-        except InDoubt as doubt:
-            self._why_full = str(doubt)
-            return None
-        self.written, self.full_scan_at = written, kept[0].full_scan_at
+            try:
+                kept = self._usable()
+                trial = self._update(written := changes.since(kept[0].mark), kept)
+            except InDoubt as doubt:
+                self._why_full, trial = str(doubt), None
+            else:
+                self.written, self.full_scan_at = written, kept[0].full_scan_at
+            self._mark = changes.mark
+        except InDoubt as doubt:  # nothing can be kept for the next check either
+            self._why_full, trial = str(doubt), None
         return trial
 
     def _require_lists_to_be_possible(self) -> None:

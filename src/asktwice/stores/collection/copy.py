@@ -1,14 +1,11 @@
 """An export as the corpus, and an engine's load of it as the subject. Questions are in the source's own fields."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 from asktwice.filters import Filter, matches, tree
-from asktwice.model.errors import Refusal
 from asktwice.stores.address import engine_errors
-from asktwice.stores.advising import OutOfTime
 from asktwice.stores.benching import Slice
 from asktwice.stores.collection.corpus import RecordCorpus
 from asktwice.stores.collection.protocol import Collection, Key, Records, RowSource
@@ -98,20 +95,8 @@ class Unloaded(Subject):
         return ""
 
 
-@contextmanager
-def guarded() -> Iterator[None]:
-    """The end of the budget is no error of the engine's."""
-    try:
-        with engine_errors():
-            yield
-    except Refusal as refusal:
-        if isinstance(refusal.__cause__, OutOfTime):
-            raise OutOfTime from None
-        raise
-
-
 class CopySnapshot(Snapshot):
-    guarded = staticmethod(guarded)
+    guarded = staticmethod(engine_errors)
 
     def __init__(self, index: Index, corpus: ExportCorpus, subject: Subject) -> None:
         self.indexes, self._corpus, self._subject = [index], corpus, subject

@@ -21,11 +21,12 @@ from asktwice.model.groups import keys_of
 from asktwice.model.vectors import Block
 from asktwice.model.verdict import Finding
 from asktwice.stores.collection.agreement import disagreement, to_count
+from asktwice.stores.collection.changes import Stamped, StampedChanges
 from asktwice.stores.collection.groups import FieldGroups
 from asktwice.stores.collection.keys import KeyBook, ids_of, lots
 from asktwice.stores.collection.protocol import ROWS_A_PAGE, Collection, Key, Records, RowSource
 from asktwice.stores.collection.server_truth import ServerTruth
-from asktwice.stores.corpus import Census, Corpus, Cost, Export, Exported, Labelled
+from asktwice.stores.corpus import Census, Changes, Corpus, Cost, Export, Exported, InDoubt, Labelled
 from asktwice.stores.fingerprints import fingerprint, least_holders
 from asktwice.stores.given import admit_vectors
 from asktwice.stores.protocol import Context, Question, Row, Scope, Value, groups_of
@@ -218,6 +219,21 @@ class RecordCorpus(Corpus):
 
     def fetch(self, ids: Sequence[int], questions: Sequence[Question]) -> Iterator[Block]:
         return (block for block, _ in _blocks(self._pages(self.book.keys_of(ids), questions), questions))
+
+    def changes(self, questions: Sequence[Question]) -> Changes:
+        if self.reach:
+            raise InDoubt("the store itself reads a statement's filters, which may follow the clock")
+
+        def pages() -> Iterator[Stamped]:
+            matching = 0
+            for records, stamps in self._source.stamped(self._fields(())):
+                _, groups, count = self._kept(records)
+                matching += count
+                yield records, stamps, groups
+            self._matching = matching
+            self._require_the_same_filter()
+
+        return StampedChanges(pages, str(self.metric), self._width, self.book)
 
     def names(self, ids: Sequence[int]) -> list[str]:
         return [f"{self._source.key_name}={key}" for key in self.book.names(ids)]

@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 from asktwice.filters import Filter
 from asktwice.filters.evaluate import look_up
 from asktwice.model.metric import Metric
+from asktwice.model.vectors import Ids
 from asktwice.model.verdict import Finding
+from asktwice.stores.corpus import InDoubt
 from asktwice.stores.experiments import Experiment, Knob
 from asktwice.stores.protocol import Key as Key
 from asktwice.stores.protocol import Path, Setting, Settings
@@ -88,6 +90,10 @@ class RowSource(ABC):
     def label(self, key: Key) -> object:
         """A key as its owner wrote it."""
         return key
+
+    def stamped(self, fields: Sequence[str]) -> Iterator[tuple[Records, Ids]]:
+        """As `read` with no vectors, and for each row a 64-bit hash that any write to it changes."""
+        raise InDoubt("this store does not say which rows were written")
 
     def cells(self, keys: Sequence[Key], column: str) -> list[object]:
         """What each of these rows holds in a field, whose name may have dots."""

@@ -31,11 +31,11 @@ from asktwice.stores.advising import (
     Searches,
     Workshop,
     require_room,
-)  # fmt: skip
+)
 from asktwice.stores.benching import MARK, Layout, Slice
 from asktwice.stores.collection.agreement import disagreement, to_count
 from asktwice.stores.collection.bench import CollectionBench
-from asktwice.stores.collection.copy import CopySnapshot, ExportCorpus, ExportRows, LoadSubject, Unloaded, guarded
+from asktwice.stores.collection.copy import CopySnapshot, ExportCorpus, ExportRows, LoadSubject, Unloaded
 from asktwice.stores.collection.corpus import RecordCorpus
 from asktwice.stores.collection.keys import KeyBook
 from asktwice.stores.collection.protocol import Collection, Use
@@ -300,7 +300,7 @@ def _name_of(build: Settings) -> str:
 def _building() -> Iterator[None]:
     """The user's input was checked against the source, so what a load objects to is that candidate's failure."""
     try:
-        with guarded():
+        with engine_errors():
             yield
     except InputError as error:
         raise Refusal("build-failed", str(error), "Check the scratch.") from None

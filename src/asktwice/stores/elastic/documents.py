@@ -12,7 +12,9 @@ from numpy.typing import NDArray
 from asktwice.filters import Filter
 from asktwice.model.errors import Refusal
 from asktwice.model.metric import Metric
+from asktwice.model.vectors import Ids
 from asktwice.stores.collection import Collection, Key, Records
+from asktwice.stores.collection.keys import ids_of
 from asktwice.stores.collection.protocol import Use, scanned
 from asktwice.stores.elastic.bodies import MOST_K, Body, in_nested
 from asktwice.stores.elastic.client import KEEP_ALIVE, OUR_MARK, Api
@@ -52,6 +54,11 @@ class Documents(Collection):
         self.metric, self.settings, self.has_parts = known, field.settings, field.nested is not None
         self.definition = " ".join(sorted({field.definition for field in fields}))
         self.builds = {index.table: ",".join(sorted(one["settings"]["index.uuid"] for one in indexes.values()))}
+        # Sequence numbers start again in another index, and after a restore.
+        self._histories = {
+            name: (one["settings"]["index.uuid"], one["settings"].get("index.history.uuid"), len(indexes))
+            for name, one in indexes.items()
+        }
         self.key_name = "_id" if len(indexes) == 1 else "_index/_id"
         self._mappings = {name: own for one in indexes.values() for name, own, _ in mapped(one["mappings"])}
         self._window = min(int(one["settings"].get("index.max_result_window", MOST_K)) for one in indexes.values())
@@ -98,6 +105,13 @@ class Documents(Collection):
 
     def read(self, fields: Sequence[str], with_vectors: bool) -> Iterator[Records]:
         return self._read(self._query(), fields, with_vectors)
+
+    def stamped(self, fields: Sequence[str]) -> Iterator[tuple[Records, Ids]]:
+        for hits in self._reader.pages(self._query(), fields, False, seq_no_primary_term=True):
+            versions = [
+                (self._histories[hit["_index"]], hit["_id"], hit["_seq_no"], hit["_primary_term"]) for hit in hits
+            ]
+            yield self._records(hits, fields, False), ids_of(list(map(repr, versions)))
 
     def whole(self) -> Iterator[Records]:
         path = self.field.name.split(".")

@@ -24,11 +24,11 @@ class Reader:
     def __init__(self, ask: Callable[[Query], Any], field: Field, every: Query, window: int) -> None:
         self._ask, self._field, self._every, self._window = ask, field, every, window
 
-    def pages(self, query: Query, fields: Sequence[str], with_vectors: bool) -> Iterator[list[Any]]:
+    def pages(self, query: Query, fields: Sequence[str], with_vectors: bool, **more: Any) -> Iterator[list[Any]]:
         """OpenSearch's `_doc` repeats from shard to shard, so a page never ends within one value of it."""
         size = MOST_K if not (with_vectors or fields) else _NESTED_A_PAGE if self._field.nested else ROWS_A_PAGE
         sort = "_shard_doc" if self._field.is_elasticsearch else "_doc"
-        asked: Query = {"query": query, "size": min(size, self._window), "sort": [sort]}
+        asked: Query = {"query": query, "size": min(size, self._window), "sort": [sort], **more}
         page = self.with_vectors if with_vectors else self._without_vectors
         while len(hits := page(asked, fields)) == asked["size"]:
             if not (whole := [hit for hit in hits if hit["sort"] != hits[-1]["sort"]]):

@@ -15,14 +15,18 @@ from asktwice.filters import Filter
 from asktwice.filters.tree import Key as Field
 from asktwice.model.errors import InputError
 from asktwice.model.metric import Metric
+from asktwice.model.vectors import Ids
 from asktwice.stores.collection import Collection, CollectionStore, Key, Records
+from asktwice.stores.collection.keys import ids_of, lots
 from asktwice.stores.collection.protocol import ROWS_A_PAGE, Use, unindexed
+from asktwice.stores.corpus import InDoubt
 from asktwice.stores.experiments import PROBES, Knob, re_ranking
 from asktwice.stores.lancedb.client import connect, parse_target, tables_of
 from asktwice.stores.lancedb.filters import translate
 from asktwice.stores.protocol import Index, Path, Scope, Setting, Settings
 
 _WIDEST = 4096
+_STAMPS_A_PAGE = 50_000
 
 
 class LanceStore(CollectionStore):
@@ -104,6 +108,28 @@ class Column(Collection):
         query = self._table.search().where(self._has_vector).select(self._selected(fields, with_vectors))
         for batch in query.with_row_id(True).limit(None).to_batches(ROWS_A_PAGE):
             yield self._records(batch, fields, with_vectors)
+
+    def stamped(self, fields: Sequence[str]) -> Iterator[tuple[Records, Ids]]:
+        """A data file never changes, so a row is known by its fragment's files and its place in them."""
+        try:
+            dataset = self._table.to_lance()
+        except (ImportError, AttributeError, NotImplementedError):
+            raise InDoubt("it takes the package pylance, and a table's own files, to see what was written") from None
+        files = {
+            one.fragment_id: repr((dataset.lance_schema, one.metadata.to_json() | {"deletion_file": None}))
+            for one in dataset.get_fragments()
+        }
+        fragments = np.zeros(max(files) + 1, np.int64)
+        fragments[list(files)] = ids_of(list(files.values()))
+        asked = {
+            "filter": self._has_vector,
+            "with_row_id": True,
+            "with_row_address": True,
+            "batch_size": _STAMPS_A_PAGE,
+        }
+        for batch in dataset.to_batches(self._selected(fields, False), **asked):
+            places = batch["_rowaddr"].to_numpy().astype(np.int64)
+            yield self._records(batch, fields, False), lots(places, 0) ^ fragments[places >> 32]
 
     def whole(self) -> Iterator[Records]:
         return self.read([name for name in self._table.schema.names if name != self._column], True)

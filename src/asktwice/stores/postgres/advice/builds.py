@@ -61,7 +61,7 @@ class Builds:
             ((size,),) = connection.execute(_SUM.format("pg_relation_size").encode(), (names,))
         try:
             yield Built(size if names else None, took)
-        except (Refusal, OutOfTime):  # after anything else the whole copy goes
+        except Refusal:  # after anything else the whole copy goes
             self._drop(names)
             raise
         self._drop(names)
