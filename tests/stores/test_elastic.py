@@ -650,7 +650,7 @@ def test_a_partial_check_reads_the_documents_with_new_sequence_numbers_and_gives
     node, queries, tmp_path
 ):
     def run(command, *options):
-        asked = ("--index", "changing/v", "--state", tmp_path / "state", "--json", "--no-diagnose")
+        asked = ("--index", "changing", "--state", tmp_path / "state", "--json", "--no-diagnose")
         return asktwice(command, node.target, *asked, *options).result
 
     load(node, "changing", VECTORS[:1000], {"number_of_shards": 2})

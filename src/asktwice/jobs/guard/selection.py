@@ -43,7 +43,7 @@ def of_search(baselines: Sequence[Baseline], name: str) -> list[Baseline]:
 def names_index(name: str, index: str) -> bool:
     """The index may be gone, so this cannot ask the store."""
     plain = index.replace('"', "")
-    return any(
+    return index.startswith(f"{name}/") or any(
         plain == spelling or plain.endswith(f".{spelling}") for spelling in (name.replace('"', ""), name.lower())
     )
 
