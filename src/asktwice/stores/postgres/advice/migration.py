@@ -62,9 +62,8 @@ class Migrating:
 
     def _set(self, settings: Settings) -> Iterator[str]:
         for name, value in settings.items():
-            for line in dict.fromkeys(
-                line for one in self.subjects for line in one.how_to_apply({name: value}).split("\n")
-            ):
+            lines = (line for one in self.subjects for line in one.how_to_apply({name: value}).split("\n"))
+            for line in dict.fromkeys(lines):
                 if line.startswith(_DEFAULTS) and self._is_lower(name, value) and self._others():
                     line = f"SET LOCAL {name} = {value};  -- in the application, since other indexes share the default"
                 yield line

@@ -81,9 +81,8 @@ class Replica:
         self.server, self.source_rows = server, self.source_rows if self._share < 1 else self.copied_rows
         differences = "; ".join(self._differences(server, copier))
         remedy = "Name a server like the source's with `scratch=`, or run `asktwice recall` after the change."
-        return [Finding("copy-differs", f"The copy differs from the source: {differences}.", remedy)] * bool(
-            differences
-        )
+        message = f"The copy differs from the source: {differences}."
+        return [Finding("copy-differs", message, remedy)] if differences else []
 
     def _require_the_same_roles(self, transaction: Transaction) -> None:
         """A scratch server may have its own of the same names. Every server's first role bypasses policies."""
@@ -115,9 +114,8 @@ class Replica:
             sizes = f"SELECT DISTINCT {column.operator_schema}.vector_dims({name}) FROM {table} WHERE {name} NOTNULL"
             with suppress(ValueError, psycopg.errors.FeatureNotSupported):  # there are several, or a view reads it
                 ((found,),) = self.connection.execute(sizes.encode())
-                self.connection.execute(
-                    (statement := f"ALTER TABLE {table} ALTER {name} TYPE {kind}({found})").encode()
-                )
+                statement = f"ALTER TABLE {table} ALTER {name} TYPE {kind}({found})"
+                self.connection.execute(statement.encode())
                 self.declaration, self.dimensions = statement, found
         counts = f"SELECT count(*), count({name}) FROM {table}"
         ((self.copied_rows, self.vectors),) = self.connection.execute(counts.encode())

@@ -87,10 +87,8 @@ class Asked:
     def _naming(self, calls: Sequence[Call]) -> Callable[[int], str]:
         """Of a log's values, only a number or a filter's value that every search shares is written out."""
         first, numbers = calls[0], dict[int, int]()
-        alike, split = (
-            [call for call in calls if call.template is first.template],
-            self.subject.reader.read(first).split,
-        )
+        alike = [call for call in calls if call.template is first.template]
+        split = self.subject.reader.read(first).split
         assert split is not None
 
         def name(at: int) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from asktwice.model.errors import ArgumentError, Refusal
 from asktwice.model.metric import Metric
+from asktwice.model.secrets import names_a_secret
 from asktwice.stores.postgres.catalog.indexes import (
     Catalog,
     Ordering,
@@ -58,7 +59,7 @@ class Standing:
 class Today:
     column: Catalog
     replaced: Sequence[Standing]  # the indexes that the advice takes the place of
-    kept: Sequence[Ordering]  # its other indexes under this distance, which stay
+    kept: Sequence[Ordering]  # its other indexes under this distance, and its partitions' own, which stay
     server: Server
 
 
@@ -124,7 +125,9 @@ def read_today(transaction: Transaction, index: Index, names: Sequence[str], sco
         Standing(one, dict(option.split("=", 1) for option in transaction.value(_OPTIONS, one.index.oid) or ()))
         for one in replaced
     ]
-    return Today(catalog, standing, [one.index for one in own if one not in replaced], server)
+    children = {relation.oid for relation in catalog.relations} - {column.table_oid}
+    theirs = [index for index in catalog.orderings if index.table_oid in children and not index.is_partition]
+    return Today(catalog, standing, [*(one.index for one in own if one not in replaced), *theirs], server)
 
 
 def steering(transaction: Transaction, settings: SessionSettings) -> dict[str | None, dict[str, str]]:
@@ -138,7 +141,8 @@ def steering(transaction: Transaction, settings: SessionSettings) -> dict[str | 
         role: {
             name: value
             for name, value in own.items()
-            if (settings.steers_a_search(name) or name == "timezone") and not name.startswith("pg_stat_statements.")
+            if (settings.steers_a_search(name) or name == "timezone")
+            and not (name.startswith("pg_stat_statements.") or names_a_secret(name))
         }
         for role, own in by_role.items()
     }
