@@ -234,6 +234,16 @@ def test_a_killed_run_is_cleared_away_and_resumed(db, queries, monkeypatch, firs
     assert result["candidates"][1]["p50_ms"] == built[1].p50_ms and result["verdict"] == "ok" and not db.run(OURS)
 
 
+def test_a_tuning_too_slow_to_win_is_stopped_and_gives_no_figure(db, queries, monkeypatch, first_round_only):
+    db.load(VECTORS)
+    monkeypatch.setattr("asktwice.jobs.advise.tuning._GRACE_SECONDS", 0)
+    monkeypatch.setattr("asktwice.jobs.advise.search._OUTPACED", 1e-6)
+    result = advise(db, "--queries", queries, "--json").result
+    stopped = next(one for one in result["candidates"] if one["name"].startswith("ivfflat"))
+    assert (stopped["status"], stopped["recall"]) == ("ruled-out", None) and "too slow" in stopped["why"]
+    assert result["candidates"][0]["chosen"]
+
+
 def test_a_winner_that_held_by_luck_is_not_advised(db, queries, monkeypatch, first_round_only):
     """The first build is a good one, and every later one is ruined."""
     db.load(VECTORS)

@@ -19,6 +19,7 @@ from asktwice.stores.advising import Candidate, Change, OutOfTime, Reduction, Wo
 # A later candidate must be this much cheaper than an earlier or simpler one, since timings are noisy.
 MARGIN = {Cost.LATENCY: 0.1, Cost.SIZE: 0.0}
 _HOPELESS = 2.0  # a family whose best costs this many times the leader's is not varied
+_OUTPACED = 4.0  # times the leader's p95: a slow tuning stops at a p50 this high
 _FOR_THE_ORACLE = 400  # questions of each scope
 _SHORTLISTS = (1.5, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96)  # times the rows that are asked for
 _LEFT_TO_THE_SHORTLIST = 1 / 3  # of the loss that the contract allows; the index needs the rest
@@ -134,7 +135,7 @@ class Search:
                 progress.start(f"Tuning {candidate.name}")
                 started, tried = time.monotonic(), _untried(candidate, Status.FAILED)
                 with self._exam.sitting(candidate, self._deadline - max(reserve, built.seconds)) as sitting:
-                    tried = Tuning(self._exam, sitting, candidate).tune(tried, self._workshop)
+                    tried = Tuning(self._exam, sitting, candidate, self._hopeless_ms()).tune(tried, self._workshop)
                 self._marking_seconds = max(self._marking_seconds, time.monotonic() - started)
         except OutOfTime:
             if started is None:
@@ -146,6 +147,12 @@ class Search:
             return _untried(candidate, Status.FAILED, refusal.finding.message)
         self._journal.keep(tried := replace(tried, index_bytes=built.index_bytes, build_seconds=built.seconds))
         return tried
+
+    def _hopeless_ms(self) -> float:
+        leader = self.best()
+        if self._minimise is Cost.LATENCY and leader and self._holds(leader):
+            return _OUTPACED * (self.tried[leader].p95_ms or np.inf)
+        return np.inf
 
     def _expected_seconds(self, candidate: Candidate) -> float:
         """By the builds of its family, those that were cut short too."""

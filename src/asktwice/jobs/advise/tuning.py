@@ -17,13 +17,17 @@ from asktwice.stores.protocol import Path, Settings
 _STEP = 1.15  # up from a setting that the second build did not confirm
 _MOST_STEPS = 12
 _PATIENCE_SECONDS = 10
+_GRACE_SECONDS = 60  # of tuning, in which even a slow candidate gets its figures
 
 
 class Tuning:
-    def __init__(self, exam: Exam, sitting: Sitting, candidate: Candidate) -> None:
+    def __init__(self, exam: Exam, sitting: Sitting, candidate: Candidate, hopeless_ms: float) -> None:
+        """A setting whose p50 is over `hopeless_ms` cannot win."""
         self._exam, self._sitting, self._candidate, self._knob = exam, sitting, candidate, sitting.knob()
         self._points: list[Point] = []
         self._holding: list[Point] = []
+        self._hopeless_ms, self._grace = hopeless_ms, time.monotonic() + _GRACE_SECONDS
+        self._outpaced: list[Point] = []
         sitting.mark(exam.tuning, "", {}, lambda _: True)  # so that no setting is timed cold
 
     def tune(self, tried: Tried, workshop: Workshop) -> Tried:
@@ -32,6 +36,10 @@ class Tuning:
         for beside in companions(knob, lambda: bool(self._holding)) if knob else ():
             assert knob is not None
             self._climb(knob, beside)
+        if self._outpaced and not self._holding:
+            p50_ms = min(point.p50_ms for point in self._outpaced)
+            why = f"Its tuning was stopped at a p50 of {p50_ms:.3g} ms, far too slow to win."
+            return replace(tried, status=Status.RULED_OUT, why=why)
         kept = [point for point in self._points if not self._abandons_the_index(point)]
         best = self._cheapest or max(kept, key=lambda point: point.recall.value, default=None)
         before, marked = workshop.uses(), self._mark(best.settings if best else {})
@@ -78,6 +86,9 @@ class Tuning:
     def _is_clear(self, marked: Marked) -> bool:
         return marked.keeps(self._exam.bar) or marked.point.recall.high < self._exam.bar
 
+    def _is_outpaced(self, point: Point) -> bool:
+        return point.p50_ms > self._hopeless_ms and time.monotonic() > self._grace
+
     @property
     def _cheapest(self) -> Point | None:
         return min(self._holding, key=lambda point: point.p50_ms, default=None)
@@ -89,8 +100,11 @@ class Tuning:
     def _climb(self, knob: Knob, beside: Settings) -> None:
         bar, points, holding = self._exam.bar, list[Point](), list[Point]()
 
+        def is_enough(marked: Marked) -> bool:
+            return self._is_clear(marked) or self._is_outpaced(marked.point)
+
         def measure(value: str) -> Point:
-            marked = self._sitting.mark(self._exam.tuning, value, {**beside, knob.name: value}, self._is_clear)
+            marked = self._sitting.mark(self._exam.tuning, value, {**beside, knob.name: value}, is_enough)
             self._points.append(marked.point)
             holding.extend([marked.point] * (marked.keeps(bar) and not self._abandons_the_index(marked.point)))
             return marked.point
@@ -100,6 +114,9 @@ class Tuning:
 
         for value in knob.ladder(self._exam.depth if knob.bounds_results else 1):
             points.append(measure(str(value)))
+            if self._is_outpaced(points[-1]):
+                self._outpaced.append(points[-1])
+                return
             if is_high_enough(points[-1]) or (self._cheapest and points[-1].p50_ms > self._cheapest.p50_ms):
                 break
         narrow_down(points, measure, is_high_enough)
