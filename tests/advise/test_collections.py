@@ -124,6 +124,7 @@ def test_a_lancedb_table_keeps_the_contract_under_its_queries_own_filters_on_a_n
     assert control["recall_as_set"]["value"] == pytest.approx(todays, abs=0.1) and contents(folder) == before
     names = applied(outcome.result)
     assert recall_of(lambda query, n: found(names["search"](query), n), on_its_shelf) >= BAR > todays
+    assert "serves-these-filters-only" in {finding["code"] for finding in outcome.result["findings"]}
     assert outcome.code == 0 and "mine" in {index.name for index in names["table"].list_indices()}
 
 

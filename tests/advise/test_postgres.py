@@ -65,6 +65,9 @@ def test_a_weak_graph_is_replaced_by_one_that_keeps_the_contract_and_the_source_
     db.load(VECTORS, index=WEAK)
     name, reader = db.role("reader")
     db.run(f"ALTER ROLE {name} SET default_transaction_read_only = on")
+    application_role, as_application = db.role("app")
+    db.run(f"ALTER ROLE {application_role} SET hnsw.ef_search = 1")
+    db.run(f"ALTER ROLE {application_role} SET ivfflat.probes = 1")
     page = tmp_path / "advice.html"
     outcome = asktwice("advise", reader, "--at-least", BAR, "--queries", queries, "--json", "--html", page)
     result, (control, *others) = outcome.result, outcome.result["candidates"]
@@ -77,7 +80,8 @@ def test_a_weak_graph_is_replaced_by_one_that_keeps_the_contract_and_the_source_
     verbs = [statement.split()[0] for statement in result["apply"]]
     assert verbs.index("CREATE") < verbs.index("DROP") and all(s in page.read_text() for s in result["apply"][-1:])
     search = (result["statement"] or "SELECT id FROM items ORDER BY embedding <-> :query LIMIT :k").replace(":k", "10")
-    with applied(db, result) as app:
+    applied(db, result).close()
+    with psycopg.connect(as_application) as app:
         app.execute("SET enable_seqscan = off")
         found = [[row for (row,) in app.execute(search.replace(":query", f"'{literal(q)}'"))] for q in OTHERS]
     assert "items_index" not in indexes(db) and np.mean(list(map(share_found, found, OTHERS))) >= BAR
@@ -117,7 +121,9 @@ def test_a_filter_in_json_gets_an_index_that_its_statement_uses_on_every_partiti
     db.run(f'CREATE INDEX old ON "My items" USING {WEAK}; ANALYZE')
     db.run(f"ALTER DATABASE {db.name} SET enable_seqscan = off")
     result = advise(db, "--queries", queries, "--per", "meta.tenant", "--minimise", "size", "--json").result
-    assert result["chosen"] == "btree for the filter" and "serves-these-filters-only" in codes(result)
+    assert result["chosen"] == "btree for the filter" and {"serves-these-filters-only", "locks-the-table"} <= set(
+        codes(result)
+    )
     search = """SELECT id FROM "My items" WHERE meta->>'tenant' = 't7' ORDER BY embedding <-> '{}' LIMIT 10"""
     with applied(db, result) as app:
         assert "high_filter" in str(app.execute("EXPLAIN " + search.format(literal(OTHERS[0]))).fetchall())
@@ -187,6 +193,24 @@ def test_langchains_table_with_no_size_and_no_index_gets_advice_from_its_log(
     applied(db, result).close()
     assert BAR <= recall(OTHERS) < 1
     engine.dispose()
+
+
+def test_each_shape_has_its_own_figure_and_its_findings_say_whose_they_are(db, tmp_path, monkeypatch, first_round_only):
+    db.load(VECTORS, index="hnsw (embedding vector_l2_ops)")
+    db.run(f"ALTER DATABASE {db.name} SET enable_seqscan = off; ALTER DATABASE {db.name} SET jit = off")
+    with application(db, log := tmp_path / "log", db.target) as app:
+        for at, query in enumerate(ASKED):
+            where = "WHERE id < 30" * (at % 3 == 0)
+            app.connection.execute(f"SELECT id FROM items {where} ORDER BY embedding <-> '{literal(query)}' LIMIT 10")
+    monkeypatch.setattr(Menu, "first", lambda menu, first=Menu.first: first(menu)[:1])
+    result = advise(db, "--traffic", log, "--json").result
+    assert [("WHERE" in shape["statement"], shape["queries"]) for shape in result["shapes"]] == [
+        (False, 40),
+        (True, 20),
+    ]
+    assert result["shapes"][1]["judged_recall"]["value"] == 1 and not result["paths"]
+    said = {finding["code"]: finding["message"] for finding in result["findings"]}
+    assert said["exact-plan"].startswith("Shape 2: ") and "rebuild-may-be-needless" in said
 
 
 def test_a_loss_that_no_index_can_mend_breaks_the_contract(db, queries, first_round_only):

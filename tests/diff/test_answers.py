@@ -1,5 +1,6 @@
 from contextlib import closing
 
+import faiss
 import numpy as np
 import pytest
 
@@ -87,6 +88,13 @@ def test_another_metric_is_named_and_several_indexes_must_be_chosen_among(db):
         diff(rows(), db.target)
     report = diff(db.target, db.target, index="items", index_b="copy_index")
     assert report and "float16" in said(report) and "metrics-differ" in codes(report.results[0])
+
+
+def test_the_name_of_a_table_does_not_apply_to_an_index_file(db, tmp_path):
+    table(db, "items", index=IVF)
+    (index := faiss.IndexFlatL2(16)).add(VECTORS)
+    faiss.write_index(index, str(path := tmp_path / "copy.faiss"))
+    assert diff(db.target, f"faiss:{path}", index="items").rows.matched == ROWS
 
 
 def test_an_index_of_bits_is_compared_by_its_whole_vectors_and_a_partial_one_needs_its_condition(db):

@@ -117,9 +117,11 @@ def test_ids_that_moved_to_a_field_are_pointed_out_and_can_be_named():
 def test_fields_that_cannot_be_compared_are_named_and_raise_no_alarm():
     a = rows(tenant=IDS % 3, day=["2024-01-31"] * ROWS, size=IDS, stamp=IDS)
     b = rows(meta=[{"tenant": int(n)} for n in IDS % 3], day=IDS * 0 + 19753, size=[str(n) for n in IDS], stamp=-IDS)
-    report = diff(a, b, ignore="stamp")
+    report = diff(a, b, ignore=["stamp", "day"])
     assert report.exit_code == 0 and report.rows.fields == ["size"]
-    assert "only A has tenant; only B has meta; day holds text in A" in said(report)["fields-not-compared"]
+    assert "only A has tenant; only B has meta" in said(report)["fields-not-compared"]
+    unsettled = diff(a, b, ignore="stamp")
+    assert unsettled.exit_code == 3 and "day holds text in A" in said(unsettled)["field-types-differ"]
     b["size"][4] = "5"
     assert counts(diff(a, b, ignore="stamp")) == (0, 0, 0, 1)
     with pytest.raises(InputError, match="neither side has a field stomp"):
@@ -133,6 +135,7 @@ def test_fields_that_cannot_be_compared_are_named_and_raise_no_alarm():
         (90.28571428571429, 90.28571428571428, 90.285714285714),
         (2**53 + 1, str(2**53 + 1), float(2**53)),
         (True, "t", "f"),
+        (5, "5", "00005"),
         ({"a": 1, "b": None}, '{"a": 1.0}', {"a": 1, "c": 2}),
         (["x y", "z"], '{"x y",z}', ["z", "x y"]),
         ("2024-01-31T10:00:00+01:00", "2024-01-31 09:00:00", "2024-01-31 10:00:00"),

@@ -34,6 +34,13 @@ def of_the_control(result: "AdviseResult") -> str:
     return f"Today's index, rebuilt and left at today's settings, finds {figure(control.recall_as_set.value)}."
 
 
+def of_the_shapes(result: "AdviseResult") -> list[str]:
+    return [
+        f"Shape {number} finds {span(one.judged_recall)} on {one.queries:,} searches: {one.statement}"
+        for number, one in enumerate(result.shapes, 1)
+    ]
+
+
 def measured(result: "AdviseResult") -> list[tuple[str, "Tried"]]:
     """Each with its number in the chart."""
     return [(str(at), one) for at, one in enumerate((one for one in result.candidates if one.recall), 1)]
@@ -83,7 +90,7 @@ def print_advice(run: "Run[AdviseResult]") -> None:
             table(HEADER, (cells(*row) for row in rows), "  ")
             say("  ", KEY)
         say()
-        for remark in remarks(result):
+        for remark in (*of_the_shapes(result), *remarks(result)):
             paragraph(remark, bullet="- ")
         print_findings(result.findings)
     print_notes(run.results)

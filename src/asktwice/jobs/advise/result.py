@@ -41,12 +41,22 @@ class Tried:
     chosen: bool = False
 
 
+@dataclass(frozen=True)
+class ShapeFigure:
+    """What the winner gives one shape of traffic."""
+
+    statement: str | None
+    queries: int
+    judged_recall: Interval | None
+
+
 @dataclass(frozen=True, kw_only=True)
 class AdviseResult(RecallResult):
     minimise: Cost = Cost.LATENCY
     chosen: str | None = None
     apply: Sequence[str] = ()
     rewrites: Sequence[Rewrite] = ()
+    shapes: Sequence[ShapeFigure] = ()
     p50_ms: float | None = None
     p95_ms: float | None = None
     index_bytes: int | None = None

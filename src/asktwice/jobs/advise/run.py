@@ -116,7 +116,7 @@ def _confirmed(workshop: Workshop, exam: Exam, search: Search, deadline: float) 
                 return result
             if holds:
                 migration = workshop.migration(winner, marked.point.settings, exam.held_out)
-                return verdict.with_migration(result, migration)
+                return verdict.with_migration(result, migration, first, exam)
         low = marked.point.recall.low
         why = f"On other queries a second build shows only {low:.3f} or more, and builds differ by {gap:.3f}."
         search.tried[winner] = replace(first, status=Status.UNCONFIRMED, why=why)

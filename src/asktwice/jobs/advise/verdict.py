@@ -2,15 +2,15 @@
 
 import operator
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from asktwice.jobs.advise import Cost
 from asktwice.jobs.advise.exam import Exam, Marked, Sitting
-from asktwice.jobs.advise.result import AdviseResult, Status, Tried
+from asktwice.jobs.advise.result import AdviseResult, ShapeFigure, Status, Tried
 from asktwice.jobs.advise.search import MARGIN, Search
 from asktwice.measure.request import Request
-from asktwice.measure.results import flatters, measured, unmeasured
+from asktwice.measure.results import RecallResult, flatters, measured, unmeasured
 from asktwice.model.verdict import Finding, Verdict, worst
 from asktwice.scoring.score import judge, summarise
 from asktwice.stores.advising import Built, Migration, Workshop
@@ -19,6 +19,16 @@ from asktwice.stores.protocol import Setting
 _MORE_TIME = "Run again with a larger `budget=`: what has been measured is kept."
 _OF_THE_COPY = ("role-setting-differs", "setting-assumed", "rows-only")
 _OF_A_SCAN = ("exact-plan", "no-index-for-operator")  # no news where the candidate is meant to be exact
+_ONLY_FILTERED = Finding(
+    "serves-these-filters-only",
+    "Every search here had a filter. One with none, or with another, may find less after this change.",
+    "If there are any, put them among the queries, or check them with `asktwice recall` on a copy.",
+)
+_MAY_NEED_NO_REBUILD = Finding(
+    "rebuild-may-be-needless",
+    "Today's design is the best, but only a fresh build of it was measured.",
+    "Before a rebuild, ask `asktwice tune` whether the index that you have keeps the contract.",
+)
 
 
 def of_winner(exam: Exam, sitting: Sitting, marked: Marked, first: Tried, built: Built, gap: float) -> AdviseResult:
@@ -30,13 +40,14 @@ def of_winner(exam: Exam, sitting: Sitting, marked: Marked, first: Tried, built:
         shapes += [measured(trial, sample, graded, 0) for graded in batches if len(graded.hits.judged)]
     score, point = summarise(marked.hits), marked.point
     left_out = (*_OF_THE_COPY, *_OF_A_SCAN * (point.exact_share == 1 and not first.control))
-    findings = [finding for shape in shapes for finding in shape.findings if finding.code not in left_out]
+    findings = [finding for finding in _labelled(shapes) if finding.code not in left_out]
     verdicts = [judge(marked.hits, score, exam.bar)[0], *(shape.verdict for shape in shapes)]
     if point.settings != first.settings:
         message = "The setting that was tuned left too little room on the second build, so it was raised."
         findings.append(Finding("stepped-up", message))
+    is_pooled = len(shapes) > 1
     return AdviseResult.of(
-        shapes[0],
+        replace(shapes[0], paths=(), groups=None, group_sizes=None) if is_pooled else shapes[0],
         **vars(score),
         index=sitting.trials[0].setup.index.index,
         verdict=worst([*verdicts, *[Verdict.INCONCLUSIVE] * flatters(findings)]),
@@ -47,6 +58,8 @@ def of_winner(exam: Exam, sitting: Sitting, marked: Marked, first: Tried, built:
         _recalls=marked.hits.judged,
         share=sum(shape.share or 0 for shape in shapes) or None,
         settings=[Setting(name, value, "tried") for name, value in point.settings.items()],
+        shapes=[ShapeFigure(one.statement, one.queries, one.judged_recall) for one in shapes if is_pooled],
+        role=None,  # the copy's
         query_paths=None,
         variant="" if shapes[0].share else shapes[0].variant,
         statement=None,
@@ -59,13 +72,27 @@ def of_winner(exam: Exam, sitting: Sitting, marked: Marked, first: Tried, built:
     )
 
 
-def with_migration(result: AdviseResult, migration: Migration) -> AdviseResult:
+def _labelled(shapes: Sequence[RecallResult]) -> Iterator[Finding]:
+    """What does not hold for every shape says which it is about."""
+    for number, shape in enumerate(shapes, 1):
+        for finding in shape.findings:
+            is_shared = all(finding in other.findings for other in shapes)
+            yield finding if is_shared else replace(finding, message=f"Shape {number}: {finding.message}")
+
+
+def with_migration(result: AdviseResult, migration: Migration, winner: Tried, exam: Exam) -> AdviseResult:
+    findings = list(migration.findings)
+    is_filtered = all(one.filter or result.where or result.per for half in exam.held_out for one in half)
+    if migration.apply and is_filtered and _ONLY_FILTERED.code not in {finding.code for finding in findings}:
+        findings.append(_ONLY_FILTERED)
+    if winner.control and winner.index_bytes:
+        findings.append(_MAY_NEED_NO_REBUILD)
     return replace(
         result,
         apply=migration.apply,
         rewrites=migration.rewrites,
         statement=next((one.rewritten for one in migration.rewrites), None),
-        findings=(*migration.findings, *result.findings),
+        findings=(*findings, *result.findings),
     )
 
 

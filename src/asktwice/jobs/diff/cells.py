@@ -17,6 +17,7 @@ from asktwice.model.groups import group_of
 
 _UUID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE)
 _WHOLE = re.compile(r"(-?(?:0|[1-9]\d*))\.0+")
+_PADDED = re.compile(r"0\d")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _TRUTHS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 _MISREAD = 2  # units in the last place, by which the JSON parsers of Qdrant and Chroma miss a float64
@@ -110,6 +111,8 @@ def _spells(text: str, value: Any, blank_is_null: bool) -> bool:
         return is_same(cells, value, blank_is_null)
     if isinstance(value, list | dict):
         return not isinstance(read := as_value(text), str) and is_same(read, value, blank_is_null)
+    if _PADDED.match(text):  # a code, such as a postal one, that has lost its zeros
+        return False
     with suppress(InvalidOperation, ValueError):
         return Decimal(text) == value if isinstance(value, int) else is_same(float(text), value, blank_is_null)
     return not text and blank_is_null and value != value

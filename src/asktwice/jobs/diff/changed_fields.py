@@ -53,8 +53,10 @@ def compare_fields(
         for side, own, other in (("A", a, b), ("B", b, a))
         if (alone := own.keys() - other.keys() - keys - set(ignored))
     ]
-    left_out += [f"{name} holds {min(a[name])} in A and {min(b[name])} in B" for name in unlike]
     findings = []
+    if kinds := "; ".join(f"{name} holds {min(a[name])} in A and {min(b[name])} in B" for name in unlike):
+        message = f"In some fields no row agrees, which may be another spelling or a loss: {kinds}."
+        findings.append(Finding("field-types-differ", message, "Look at a few rows, then name each with `ignore=`."))
     counted = "SELECT other, count(*) FROM differences WHERE kind = 'field' GROUP BY 1 ORDER BY 2 DESC LIMIT ?"
     if changed := ", ".join(f"{name} in {count:,} rows" for name, count in ledger.run(counted, _NAMED)):
         remedy = "Leave out one that is meant to differ with `ignore=`."

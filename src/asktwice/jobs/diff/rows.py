@@ -39,9 +39,9 @@ def compare_rows(
     fields, of_fields = compare_fields(ledger, readings, ignored, progress)
     counts = dict.fromkeys(_KINDS, 0) | dict(ledger.run("SELECT kind, count(*) FROM differences GROUP BY 1"))
     select = "SELECT kind, label, detail FROM differences WHERE kind = ? LIMIT ?"
-    codes = {finding.code for finding in of_vectors}
+    codes = {finding.code for finding in (*of_vectors, *of_fields)}
     differ = any(counts.values()) or "vectors-unlike" in codes
-    is_whole = matched and not unmatched and "vector-types-differ" not in codes
+    is_whole = matched and not unmatched and not codes & {"vector-types-differ", "field-types-differ"}
     rows = Rows(
         verdict=Verdict.CRITICAL if differ else Verdict.OK if is_whole else Verdict.INCONCLUSIVE,
         compared=readings[0].rows,

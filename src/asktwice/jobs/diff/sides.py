@@ -93,6 +93,10 @@ def choose(sides: Sequence[Side]) -> bool:
     for side in sides:
         with side.at_work():
             side.index = _indexed(side)
+            is_named_for_a_store = any(o.store.is_live and o.request.indexes == side.request.indexes for o in sides)
+            if not (side.index or side.store.is_live) and is_named_for_a_store and len(side.store.indexes()) == 1:
+                side.request = replace(side.request, indexes=())
+                side.index = _indexed(side)
     metric = sides[0].request.scope.metric or next((_metric(side) for side in sides if side.index), None)
     is_known = True
     for side in (side for side in sides if side.index is None):

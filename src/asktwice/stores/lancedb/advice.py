@@ -4,6 +4,7 @@ import math
 from importlib import metadata
 from typing import Any
 
+from asktwice.model.verdict import Finding
 from asktwice.stores.address import require
 from asktwice.stores.advising import Candidate, Migration
 from asktwice.stores.benching import VECTOR
@@ -84,8 +85,11 @@ class LanceWorkshop(CollectionWorkshop):
         index, config = self.brief.index, candidate.recipe[VECTOR]
         usual = vars(type(config)())
         given = ", ".join(f"{name}={value!r}" for name, value in vars(config).items() if value != usual[name])
+        findings = []
         if "ef" in settings:  # as it was sent, since LanceDB refuses one below the rows that it is to rank
             settings = {**settings, "ef": str(max(int(settings["ef"]), depth * int(settings.get("refine_factor", 1))))}
+            message = f"LanceDB refuses an ef below k times refine_factor, so it was sent as {settings['ef']}."
+            findings.append(Finding("ef-bounds-k", message, f"A search for more than {depth} rows may need it raised."))
         search = f"table.search(query, vector_column_name={index.column!r}).distance_type({index.operator!r})"
         return Migration(
             [
@@ -98,5 +102,6 @@ class LanceWorkshop(CollectionWorkshop):
                 f"table.create_index({index.column!r}, config=lancedb.index.{type(config).__name__}({given}), "
                 f"name={self._name!r}, replace=True)",
                 f"search = lambda query: {search}" + "".join(f".{name}({value})" for name, value in settings.items()),
-            ]
+            ],
+            findings=findings,
         )

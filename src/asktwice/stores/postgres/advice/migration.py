@@ -30,7 +30,8 @@ class Migrating:
         """A higher setting comes before the new index can be chosen, and a lower one after the old is gone."""
         lower = {name: value for name, value in self.settings.items() if self._is_lower(name, value)}
         higher = {name: value for name, value in self.settings.items() if name not in lower}
-        first, last, findings = list(self._set(higher)), list(self._set(lower)), list(self._findings())
+        first, last = [*self._set(higher), *self._raise_for_roles()], list(self._set(lower))
+        findings = list(self._findings())
         work = [*first, *self._build(), *self._drop(), *last]
         if any(line.startswith(_DEFAULTS) for line in first):
             findings.append(Finding("new-connections", "A default reaches only new connections.", _RECONNECT))
@@ -68,6 +69,15 @@ class Migrating:
                     line = f"SET LOCAL {name} = {value};  -- in the application, since other indexes share the default"
                 yield line
 
+    def _raise_for_roles(self) -> Iterator[str]:
+        """A role's own default wins over the database's, and the application may be that role."""
+        subject = self.subjects[0]
+        for name, value in self.settings.items():
+            if subject.how_to_apply({name: value}).startswith("ALTER DATABASE"):
+                for role, own in subject.settings.by_role(name).items():
+                    if role and (int(own) < int(value) if (own + value).isdigit() else own != value):
+                        yield f"{subject.default_for(role, name, value)}  -- its own default wins over the database's"
+
     def _build(self) -> Iterator[str]:
         today = self.menu.today
         if self.candidate.change is Change.REBUILD:
@@ -99,6 +109,9 @@ class Migrating:
         if is_new and self.declaration and recipe.method:
             message = "The column declares no size, and giving it one rewrites the table under a lock that stops reads."
             yield Finding("rewrites-the-table", message, "Run it at a quiet time.")
+        if is_new and any(one.catalog.index.partitioned for one in today.replaced):
+            message = "A partitioned index cannot be dropped concurrently, so the drop waits for, and holds up, reads."
+            yield Finding("locks-the-table", message, "Set a lock_timeout first, and try again if it is hit.")
         if "relaxed_order" in self.settings.values() and not recipe.form.is_ranked_again:
             yield Finding("relaxed-order", "Under relaxed_order the rows may come slightly out of order.")
         if self.settings and not self.subjects[0].table.scope.shape:

@@ -70,7 +70,9 @@ class Replica:
         with snapshot(self.place.keywords) as transaction:
             if (server := read_server(transaction)) is None:
                 raise Refusal(
-                    "cannot-copy", "The scratch server's login cannot have pgvector.", "Install it, as a superuser."
+                    "cannot-copy",
+                    "pgvector could not be installed in the copy's new database on the scratch server.",
+                    "The server needs its package, and a login that is a superuser, unless pgvector is trusted there.",
                 )
             self._require_the_same_roles(transaction)
         self._fill(copier, source)

@@ -192,8 +192,12 @@ class SessionSettings:
                 findings += self._other_defaults(setting)
         return findings
 
+    def by_role(self, name: str) -> dict[str | None, str]:
+        """The setting's defaults. None is the database."""
+        return {row["role"]: row["value"] for row in self._defaults if row["name"] == name}
+
     def _other_defaults(self, setting: Setting) -> list[Finding]:
-        by_role = {row["role"]: row["value"] for row in self._defaults if row["name"] == setting.name}
+        by_role = self.by_role(setting.name)
         known = self._known[setting.name]
         others = {f"role {role}": value for role, value in by_role.items() if role not in (None, self.role)}
         if known["source"] in _OUR_OWN_SOURCES:
