@@ -50,6 +50,19 @@ def test_a_k_far_past_the_rows_is_judged_by_the_rows_and_strictly_by_itself():
     assert [miss.rank for miss in result.worst_queries[0].missed] == list(range(25, 31))
 
 
+def test_a_partial_check_keeps_only_the_rows_that_exist(db, tmp_path):
+    db.load(BASE, index="ivfflat (embedding) WITH (lists = 1)")
+    db.run(f"ALTER DATABASE {db.name} SET enable_seqscan = off")
+    asktwice.approve(db.target, queries=QUERIES, k=1_000_000)
+    for is_partial in (False, True, True):
+        db.run("UPDATE items SET embedding = embedding WHERE id < 3")
+        (result,) = asktwice.check(db.target, full_every="7d").results
+        assert (result.partial, result.current) == (is_partial, 1)
+    assert (tmp_path / "state.db").stat().st_size < 1e6
+    with pytest.raises(InputError, match="like 90s"):
+        asktwice.check(db.target, full_every="7")
+
+
 @pytest.mark.parametrize(
     "run", [("recall", INDEX), ("approve", INDEX), ("tune", INDEX, "--at-least", 0.1), ("diff", INDEX, INDEX)]
 )

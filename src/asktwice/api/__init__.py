@@ -112,7 +112,7 @@ def check(
     from asktwice.scoring.drift import Limits
 
     validate(options, warning=warning, critical=critical, full_every=full_every, state=state)
-    seconds = None if full_every is None else parse_duration(str(full_every), "full_every")
+    seconds = None if full_every is None else parse_duration(full_every, "full_every")
     limits, store = Limits(warning, critical), _store(target)
     kept = State(state, store.name)
     request = request_of(options, options.get("queries") is not None and any(b.embedder for b in kept.active()))

@@ -41,7 +41,7 @@ def advise(
         raise InputError("advise needs a contract to keep. Give one, such as `at_least=0.95`.")
     for name in (name for name in _NOT_FOR_ADVICE if options.get(name) is not None):
         raise ArgumentError(name, "advise asks its own candidates, and takes its truth from the copy. Leave it out.")
-    terms, store = Terms(Cost(minimise), parse_duration(str(budget), "budget"), scratch, rows), open_store(target)
+    terms, store = Terms(Cost(minimise), parse_duration(budget, "budget"), scratch, rows), open_store(target)
     # The same command must ask the same queries, or it could not resume.
     seeded: Options = {**options, "seed": options.get("seed") or 0}
     return _measure("advise", store, seeded, partial(advise, target, store, terms), print_advice)

@@ -55,11 +55,11 @@ class Keeping:
         return _TIMES_DEEPER * needed + _SPARE_ROWS
 
     def settle(self, scanned: Sequence[Ranked], needed: int) -> list[Ranked]:
-        """The nearest `needed` of all the rows. Raises InDoubt if a list has run out."""
+        """The nearest `needed` of all the rows. Raises InDoubt if a list has run out. None is padded to its depth."""
         ids, distances, norms = (
             np.stack(arrays) for arrays in zip(*(vars(one).values() for one in scanned), strict=True)
         )
-        depth = ids.shape[2]
+        depth = self.depth(needed)
         edge_ids, edges = np.full(ids.shape[:2], NO_ROW), np.full(ids.shape[:2], np.inf)
         if old := self._earlier:
             edge_ids, edges = old.horizon_ids, old.horizon_distances
@@ -69,11 +69,13 @@ class Keeping:
             ids = np.concatenate([old.ids, np.where(is_beyond, NO_ROW, ids)], axis=2)
             distances = np.where(ids == NO_ROW, np.inf, np.concatenate([old.distances, distances], axis=2))
             norms = np.where(ids == NO_ROW, 0.0, np.concatenate([old.norms, norms], axis=2))
-            order = np.lexsort((ids.view(np.uint64), distances), axis=2)[..., :depth]
+            longest = min(depth, np.count_nonzero(ids != NO_ROW, axis=2).max() + 1)
+            order = np.lexsort((ids.view(np.uint64), distances), axis=2)[..., :longest]
             ids, distances, norms = (np.take_along_axis(array, order, axis=2) for array in (ids, distances, norms))
-        is_full = ids[..., -1] != NO_ROW
+        lengths = np.count_nonzero(ids != NO_ROW, axis=2)
+        is_full = lengths == depth
         edge_ids, edges = np.where(is_full, ids[..., -1], edge_ids), np.where(is_full, distances[..., -1], edges)
-        if out := np.count_nonzero(((ids[..., needed - 1] == NO_ROW) & (edge_ids != NO_ROW)).any(axis=0)):
+        if out := np.count_nonzero(((lengths < needed) & (edge_ids != NO_ROW)).any(axis=0)):
             raise InDoubt(f"too many of the kept neighbours of {out:,} of the queries have been deleted or changed")
         self.lists = Lists(ids, distances, norms, edge_ids, edges)
         return [Ranked(*(array[at, :, :needed].copy() for array in (ids, distances, norms))) for at in range(len(ids))]

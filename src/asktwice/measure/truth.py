@@ -36,17 +36,17 @@ class Truths:
         self._census: Census | None = None
         self.keeping: Keeping | None = None
         self._loading: Future[None] | None = None
-        self._require_room(padded=bool(corpus.reference))
+        self._require_room()
         if questions and corpus.metric and not corpus.reference:
             loader = ThreadPoolExecutor(1)
             self._loading = loader.submit(_load_the_oracle, questions[0].value, corpus.metric)
             loader.shutdown(wait=False)
 
-    def _require_room(self, padded: bool) -> None:
+    def _require_room(self) -> None:
         count, k = len(self.questions), max((question.k for question in self.questions), default=0)
         if count * k > MOST_EMPTY:  # or else it is not worth asking how many rows there are
             rows = self.corpus.cost().rows
-            require_padded_lists(count, k, rows) if padded else require_lists(count, min(k, rows))
+            require_padded_lists(count, k, rows) if self.corpus.reference else require_lists(count, min(k, rows))
 
     @property
     def census(self) -> Census | None:
@@ -137,10 +137,8 @@ class Truths:
         spaces = [(values := [q.value for q in questions], self.corpus.metric)]
         if reduced := self.corpus.reduced:
             spaces.append((reduced.reduce(values), reduced.metric))
-        if padded := bool(self.keeping):  # its lists are joined with those of other scans
-            self._require_room(padded)
         return [
-            Search(stack(asked), depth, metric, returned, groups, filters, "", self.corpus.has_parts, padded)
+            Search(stack(asked), depth, metric, returned, groups, filters, "", self.corpus.has_parts, padded=False)
             for asked, metric in spaces
         ]
 

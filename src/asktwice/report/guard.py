@@ -36,6 +36,12 @@ def print_approval(run: Run[ApproveResult]) -> None:
         say(f"Not approved: {', '.join(left)}.")
 
 
+def _visible_drop(result: CheckResult) -> float | None:
+    """Recall cannot fall by more than it was."""
+    drop = result.smallest_visible_drop
+    return None if drop is None or drop > (result.baseline or 0) else drop
+
+
 def print_check(run: Run[CheckResult]) -> None:
     if print_estimates(run):
         return
@@ -49,7 +55,7 @@ def print_check(run: Run[CheckResult]) -> None:
                     number(result.baseline),
                     number(result.current),
                     number(result.drift, "+.3f"),
-                    number(result.smallest_visible_drop, ".3f"),
+                    number(_visible_drop(result), ".3f"),
                     result.verdict,
                 )
                 for result in run.results

@@ -95,7 +95,7 @@ class Upkeep:
     def _update(self, written: Written, kept: Sequence[Kept]) -> Trial:
         setup, corpus = self._setup, self._setup.corpus
         if len(written.ids) > _MOST_WRITTEN * written.rows:
-            raise InDoubt(f"{len(written.ids):,} rows were written, of about {written.rows:,}")
+            raise InDoubt(f"{len(written.ids):,} rows were written or had a column changed, of about {written.rows:,}")
         if written.bytes > setup.request.scan_limit:
             raise InDoubt(f"even the written rows would take {format_size(written.bytes)}, more than `max_scan=`")
         setup.progress.announce(f"{setup.name}: reading about {format_size(written.bytes)}, for the rows written since")
