@@ -59,9 +59,9 @@ def test_it_copies_about_what_it_announces_though_only_late_rows_match(large, qu
         copied.append(0 if records.vectors is None else records.vectors.nbytes)
         return records
 
-    copied, read, get = [], lance._Column.read, lance._Column.get
-    monkeypatch.setattr(lance._Column, "read", lambda *given: map(counted, read(*given)))
-    monkeypatch.setattr(lance._Column, "get", lambda *given: counted(get(*given)))
+    copied, read, get = [], lance.Column.read, lance.Column.get
+    monkeypatch.setattr(lance.Column, "read", lambda *given: map(counted, read(*given)))
+    monkeypatch.setattr(lance.Column, "get", lambda *given: counted(get(*given)))
     result = asktwice("recall", large, "--queries", queries, "--where", "n > 6000", "-k", k, *SERVERS).result
     assert result["judged_recall"] and 0.9 < result["scan_bytes"] / sum(copied) < 1.5
 
@@ -85,10 +85,10 @@ def squared(found):
 
 @pytest.mark.parametrize(("fault", "said"), [(without_the_third, "leaves out"), (squared, "and it is")])
 def test_an_exact_search_that_is_not_is_no_truth(table, monkeypatch, fault, said):
-    def faulty(self, vector, depth, filter, exact=lance._Column.exact):
+    def faulty(self, vector, depth, filter, exact=lance.Column.exact):
         return fault(exact(self, vector, depth + (fault is without_the_third), filter))
 
-    monkeypatch.setattr(lance._Column, "exact", faulty)
+    monkeypatch.setattr(lance.Column, "exact", faulty)
     result = asktwice("recall", table, *SERVERS).result
     assert (result["recall"], said in finding(result, "server-truth-wrong")) == (None, True)
 
