@@ -1,7 +1,7 @@
 """The oracle beside FAISS, scikit-learn and the bare product: uv run --group benchmarks benchmarks/oracle_speed.py
 
 The contenders take turns, round after round. Each line gives our median time, and each other's time as a
-multiple of ours in the same round. All of it takes about 20 minutes; the options pick a part.
+multiple of ours in the same round. All of it takes about half an hour; the options pick a part.
 Memory and agreement are listed in the contenders' order, ours first. To hold all of them to AVX2, set
 OPENBLAS_CORETYPE=Haswell FAISS_SIMD_LEVEL=AVX2 NUMBA_CPU_NAME=znver3 NUMBA_CPU_FEATURES=+avx,+avx2,+fma.
 """
