@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from asktwice.cli.options import AtLeast, Seed
+from asktwice.cli.options import AtLeast, Seed, text
 from asktwice.cli.output import Output
 from asktwice.cli.spread import spread
 from asktwice.jobs.bench import Phase
@@ -17,10 +17,6 @@ from asktwice.model.verdict import Finding, Verdict
 
 def _rate(help: str) -> Any:
     return typer.Option(min=0.001, metavar="N", help=help)
-
-
-def _text(metavar: str, help: str) -> Any:
-    return typer.Option(metavar=metavar, help=help)
 
 
 def _builds(assignments: list[str]) -> list[dict[str, str]]:
@@ -45,13 +41,13 @@ def bench(
     spec: Annotated[str, typer.Argument(metavar="SPEC", help="A store, dataset[:selector], HDF5 or Parquet set.")],
     targets: Annotated[list[str], typer.Argument(metavar="TARGET...", help="The stores to load and search.")],
     k: Annotated[int | None, typer.Option("-k", min=1, metavar="K", help="The depth.  [default: the truth's]")] = None,
-    build: Annotated[list[str] | None, _text("NAME=VALUE", "The index. Numbers a,b or a repeated NAME sweep.")] = None,
+    build: Annotated[list[str] | None, text("NAME=VALUE", "The index. Numbers a,b or a repeated NAME sweep.")] = None,
     set_: Annotated[list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="A search setting.")] = None,
     sweep: Annotated[list[str] | None, typer.Option(metavar="NAME=a,b,c", help="Search under each value.")] = None,
-    index: Annotated[str | None, _text("NAME", "Which table, column or index of a store to copy.")] = None,
-    queries: Annotated[str | None, _text("FILE", "Queries for a store's rows.  [default: rows held out]")] = None,
-    query_column: Annotated[str | None, _text("NAME", "The vectors of --queries.")] = None,
-    per: Annotated[list[str] | None, _text("COLUMN", "Filter by each query's own COLUMN. Repeatable.")] = None,
+    index: Annotated[str | None, text("NAME", "Which table, column or index of a store to copy.")] = None,
+    queries: Annotated[str | None, text("FILE", "Queries for a store's rows.  [default: rows held out]")] = None,
+    query_column: Annotated[str | None, text("NAME", "The vectors of --queries.")] = None,
+    per: Annotated[list[str] | None, text("COLUMN", "Filter by each query's own COLUMN. Repeatable.")] = None,
     sample: Annotated[int | None, typer.Option(min=1, metavar="N", help="How many queries of a store.")] = None,
     seed: Seed = None,
     phase: Annotated[list[Phase] | None, typer.Option(help="Only this. Repeatable.  [default: all but drop]")] = None,

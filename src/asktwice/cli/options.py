@@ -1,8 +1,12 @@
 """Options that mean the same in every command."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+
+
+def text(metavar: str, help: str, *flag: str) -> Any:
+    return typer.Option(*flag, metavar=metavar, help=help, show_default=False)
 
 
 def _share(value: float | None) -> float | None:

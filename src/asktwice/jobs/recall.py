@@ -11,7 +11,7 @@ from asktwice.measure.questions import Sample, gather
 from asktwice.measure.request import DEFAULT_SAMPLE, Request, Source
 from asktwice.measure.results import RecallResult, measured, reconcile, unmeasured
 from asktwice.measure.setup import Setup
-from asktwice.measure.traffic import Traffic, only_of
+from asktwice.measure.traffic import Traffic, shapes_to_replay
 from asktwice.measure.trial import Graded, Trial
 from asktwice.measure.widening import allow_for_widening
 from asktwice.model.errors import ArgumentError, InputError, Refusal
@@ -74,12 +74,7 @@ def each_index(store: Store, request: Request, job: Callable[[Setup], Job], prog
 def _each_shape(
     store: Store, traffic: Traffic, request: Request, job: Callable[[Setup], Job], progress: Progress
 ) -> list[RecallResult]:
-    if not traffic.shapes:
-        message = f"None of the {traffic.logged.searches:,} logged searches can be asked again."
-        raise Refusal("nothing-to-replay", message, "The other findings say why.")
-    shapes = traffic.shapes
-    if request.indexes:
-        shapes = only_of(traffic, request.indexes, {index.index: index.table for index in store.indexes()})
+    shapes = shapes_to_replay(traffic, request.indexes, store)
     orders, results = [Order(shape.rows, request.of_shape(shape), job) for shape in shapes], list[RecallResult]()
     for order, outcome in zip(orders, run_orders(store, orders, progress), strict=True):
         if isinstance(outcome, ArgumentError) and outcome.argument == "statement":

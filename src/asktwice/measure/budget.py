@@ -5,7 +5,7 @@ import sys
 from asktwice.measure.request import MOST_GIVEN
 from asktwice.measure.setup import Setup
 from asktwice.model.errors import Refusal
-from asktwice.model.sizes import format_size
+from asktwice.model.sizes import format_size, whole_gib
 
 
 def _scans_for_each(setup: Setup) -> bool:
@@ -50,7 +50,7 @@ def afford(setup: Setup, size: int, announce: bool = True) -> int:
         setup.progress.announce(f"{setup.name}: reading about {format_size(size)} of {index.table}{shared}{beside}")
     if size <= limit:
         return size
-    ways = [f"allow it with `max_scan='{-(-size >> 30)}GiB'`, best on a standby"]
+    ways = [f"allow it with `max_scan='{whole_gib(size)}'`, best on a standby"]
     if corpus.scans_only_its_scope and not setup.request.traffic_files:
         ways.append("narrow it with `where=`")
     if corpus.reference:

@@ -112,7 +112,7 @@ def measured(trial: Trial, sample: Sample, graded: Graded, scan_bytes: int) -> R
         verdict = Verdict.INCONCLUSIVE
         findings = [*doubts, *(finding for finding in findings if finding.code != "contract-broken")]
     findings += [*sample.findings, *context.findings]
-    if not _says_it_scans(findings):
+    if not says_it_scans(findings):
         findings = with_paths(findings, paths, request.scope)
     within = graded.hits_within_copy.judged if graded.hits_within_copy is not None else ()
     is_bare = request.scope.is_bare and not any(question.filter for question in graded.questions)
@@ -146,7 +146,7 @@ def flatters(findings: Sequence[Finding]) -> bool:
     return any(finding.code == "queries-are-stored-rows" for finding in findings)
 
 
-def _says_it_scans(findings: Sequence[Finding]) -> bool:
+def says_it_scans(findings: Sequence[Finding]) -> bool:
     return any(finding.code == "store-scanned" for finding in findings)
 
 
@@ -191,7 +191,7 @@ def reconcile(results: Sequence[RecallResult]) -> list[RecallResult]:
 
 def _doubt_perfection(results: list[RecallResult]) -> list[RecallResult]:
     """Where the engine does not say that it used its index, only a miss shows that it did."""
-    unproven = any(path.path is Path.UNKNOWN for r in results if not _says_it_scans(r.findings) for path in r.paths)
+    unproven = any(path.path is Path.UNKNOWN for r in results if not says_it_scans(r.findings) for path in r.paths)
     if not unproven or any(result.judged_recall and result.judged_recall.value < 1 for result in results):
         return results
     finding = Finding(

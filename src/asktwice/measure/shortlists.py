@@ -6,10 +6,10 @@ from typing import Any, cast
 
 import numpy as np
 
-from asktwice.measure.trial import Trial
+from asktwice.measure.trial import Trial, excluded_ids
 from asktwice.measure.truth import Truths
 from asktwice.model.vectors import NO_ROW, Block, Floats
-from asktwice.scoring.hits import first_k, pad_ids, places_in
+from asktwice.scoring.hits import first_k, places_in
 from asktwice.stores.advising import Reduction
 from asktwice.stores.corpus import Corpus, Reach
 from asktwice.stores.protocol import Question
@@ -37,8 +37,7 @@ def ceilings(trial: Trial, questions: Sequence[Question], reduction: Reduction, 
     whole = {replace(one, value=reduction.reduce(one.value), k=deepest): one for one in questions}
     reduced = cast(Corpus, _Reduced(trial.corpus, reduction, whole))
     shortlists = Truths(reduced, list(whole), trial.setup.progress).nearest(list(whole))[0].ids
-    own_rows, ks = [[row.id for row in one.excluded] for one in questions], np.array([one.k for one in questions])
-    excluded = pad_ids(own_rows, max(map(len, own_rows)))
+    excluded, ks = excluded_ids(questions), np.array([one.k for one in questions])
     nearest = trial.truths.nearest(questions)[0]
     true = first_k(nearest, nearest.ids.shape[1], excluded).ids
     wanted = (true != NO_ROW) & (np.arange(true.shape[1]) < ks[:, None])

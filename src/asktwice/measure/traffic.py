@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from asktwice.measure.results import RecallResult
-from asktwice.model.errors import ArgumentError
+from asktwice.model.errors import ArgumentError, Refusal
 from asktwice.model.progress import Progress
 from asktwice.model.sent import Logged
 from asktwice.model.verdict import Finding
@@ -66,8 +66,14 @@ def read_traffic(
     return Traffic(logged, shapes, dict(left_out), findings)
 
 
-def only_of(traffic: Traffic, names: Sequence[str], indexes: Mapping[str, str]) -> Sequence[Shape]:
-    """The shapes that search the named tables or columns, or the tables of the named indexes."""
+def shapes_to_replay(traffic: Traffic, names: Sequence[str], store: Store) -> Sequence[Shape]:
+    """All, or those that search the named tables or columns, or the tables of the named indexes."""
+    if not traffic.shapes:
+        message = f"None of the {traffic.logged.searches:,} logged searches can be asked again."
+        raise Refusal("nothing-to-replay", message, "The other findings say why.")
+    if not names:
+        return traffic.shapes
+    indexes = {index.index: index.table for index in store.indexes()}
 
     def is_named(shape: Shape) -> bool:
         own = [

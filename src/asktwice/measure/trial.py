@@ -74,8 +74,7 @@ class Trial:
         if self.corpus.reach:  # a sort pads a short list with rows that have no vector, which are no answer
             beyond = np.arange(ids.shape[1]) >= np.count_nonzero(nearest[0].ids != NO_ROW, axis=1)[:, None]
             ids[beyond & np.isnan(returned[0].distances)] = NO_ROW
-        own_rows = [[row.id for row in question.excluded] for question in questions]
-        excluded = pad_ids(own_rows, max(map(len, own_rows)))
+        excluded = excluded_ids(questions)
         metrics = [self.corpus.metric, self.corpus.reduced.metric if self.corpus.reduced else None]
         metrics = [None] if questions[0].value is None else metrics  # a logged search that is its own truth
         vectors = stack([question.value for question in questions]) if metrics[0] else None
@@ -122,3 +121,9 @@ def unusable(answers: Sequence[Answer]) -> Refusal | None:
             "Drop the one you do not use, or measure it on a copy.",
         )
     return None
+
+
+def excluded_ids(questions: Sequence[Question]) -> Ids:
+    """The rows that each question was made from, which are no answer to it."""
+    own_rows = [[row.id for row in question.excluded] for question in questions]
+    return pad_ids(own_rows, max(map(len, own_rows)))

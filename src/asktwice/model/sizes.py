@@ -21,3 +21,8 @@ def format_size(size: float) -> str:
         if size >= 1024**power:
             return f"{size / 1024**power:.1f} {_PREFIXES[power - 1]}iB"
     return f"{size:.0f} B"
+
+
+def whole_gib(size: int) -> str:
+    """Rounded up, as `parse_size` takes it."""
+    return f"{-(-size >> 30)}GiB"

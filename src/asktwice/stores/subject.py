@@ -61,3 +61,16 @@ class Subject(ABC):
 
     def how_to_rebuild(self) -> str:
         return f"Build the graph with more links. {UNTRIED}"
+
+
+class Settingless(Subject):
+    """It has nothing to report, and nothing to turn."""
+
+    def context(self) -> Context:
+        return Context()
+
+    def knob(self, name: str | None = None) -> None:
+        return None
+
+    def how_to_apply(self, settings: Settings) -> str:
+        return ""

@@ -13,10 +13,10 @@ from asktwice.jobs.advise.search import Search
 from asktwice.jobs.advise.tuning import confirm
 from asktwice.measure.request import Request
 from asktwice.measure.results import unmeasured
-from asktwice.measure.traffic import only_of
+from asktwice.measure.traffic import shapes_to_replay
 from asktwice.model.errors import Refusal
 from asktwice.model.progress import Progress
-from asktwice.model.sizes import format_size
+from asktwice.model.sizes import format_size, whole_gib
 from asktwice.model.verdict import Finding, Verdict
 from asktwice.stores.advising import Brief, Workshop
 from asktwice.stores.engines import find_engine
@@ -58,14 +58,7 @@ def advise(target: str, store: Store, terms: Terms, request: Request, progress: 
 def _columns(store: Store, request: Request) -> dict[Index, list[Scope]]:
     """The shapes of traffic that one index would serve go together."""
     columns = defaultdict[Index, list[Scope]](list)
-    if not (traffic := request.traffic):
-        return columns
-    if not (shapes := traffic.shapes):
-        message = f"None of the {traffic.logged.searches:,} logged searches can be asked again."
-        raise Refusal("nothing-to-replay", message, "The other findings say why.")
-    if request.indexes:
-        shapes = only_of(traffic, request.indexes, {index.index: index.table for index in store.indexes()})
-    for shape in shapes:
+    for shape in shapes_to_replay(request.traffic, request.indexes, store) if request.traffic else ():
         columns[shape.rows].append(request.of_shape(shape).scope)
     return columns
 
@@ -81,7 +74,7 @@ def _advise(workshop: Workshop, terms: Terms, request: Request, deadline: float)
         raise Refusal(
             "scan-too-large",
             f"The copy would read about {format_size(size)}, and `max_scan=` is {format_size(brief.max_scan)}.",
-            f"Allow it with `max_scan='{-(-size >> 30)}GiB'`, best on a standby, or copy a part with `rows=`.",
+            f"Allow it with `max_scan='{whole_gib(size)}'`, best on a standby, or copy a part with `rows=`.",
         )
     workshop.copy()
     exam = Exam(workshop, replace(request, max_scan=_SCANS_OF_THE_COPY * brief.max_scan))

@@ -44,10 +44,10 @@ class Search:
             waiting = waiting or self._next_variation()
 
     def _next_variation(self) -> list[Candidate]:
-        leader = self.best()
-        families = dict.fromkeys(candidate.family for candidate in [*filter(None, [leader]), *self.tried])
+        leader = self._holding_leader()
+        families = dict.fromkeys(candidate.family for candidate in [*filter(None, [self.best()]), *self.tried])
         for best in filter(None, map(self.best, families)):
-            is_hopeless = leader and self._holds(leader) and self._cost(best) > _HOPELESS * self._cost(leader)
+            is_hopeless = leader and self._cost(best) > _HOPELESS * self._cost(leader)
             fresh = [one for one in self._workshop.variations(best) if one not in self.tried]
             if fresh and not is_hopeless:
                 return fresh[:1]
@@ -55,6 +55,9 @@ class Search:
 
     def _holds(self, candidate: Candidate) -> bool:
         return self.tried[candidate].status is Status.HOLDS
+
+    def _holding_leader(self) -> Candidate | None:
+        return leader if (leader := self.best()) and self._holds(leader) else None
 
     def _cost(self, candidate: Candidate) -> float:
         tried = self.tried[candidate]
@@ -90,13 +93,8 @@ class Search:
         if earlier := self._journal.earlier.get(candidate.name):
             self.resumed += 1
             return candidate, earlier
-        leader = self.best()
-        if (
-            self._minimise is Cost.SIZE
-            and leader
-            and self._holds(leader)
-            and candidate.least_bytes > self._cost(leader)
-        ):
+        leader = self._holding_leader()
+        if self._minimise is Cost.SIZE and leader and candidate.least_bytes > self._cost(leader):
             why = f"Its vectors alone take {format_size(candidate.least_bytes)}, more than {leader.name}."
             return candidate, _untried(candidate, Status.RULED_OUT, why)
         return candidate, None
@@ -149,8 +147,7 @@ class Search:
         return tried
 
     def _hopeless_ms(self) -> float:
-        leader = self.best()
-        if self._minimise is Cost.LATENCY and leader and self._holds(leader):
+        if self._minimise is Cost.LATENCY and (leader := self._holding_leader()):
             return _OUTPACED * (self.tried[leader].p95_ms or np.inf)
         return np.inf
 

@@ -13,8 +13,8 @@ from asktwice.measure.breakdown import by_path
 from asktwice.measure.findings import of_answers, search_errors, with_paths
 from asktwice.measure.questions import Sample, draw_samples
 from asktwice.measure.request import DEFAULT_SAMPLE
-from asktwice.measure.results import flatters, reconcile, unmeasured
-from asktwice.measure.trial import Graded
+from asktwice.measure.results import flatters, reconcile, says_it_scans, unmeasured
+from asktwice.measure.trial import Graded, excluded_ids
 from asktwice.model.errors import Refusal
 from asktwice.model.progress import Progress
 from asktwice.model.vectors import NO_ROW, Floats, Ids, Ranked, stack
@@ -68,8 +68,7 @@ def compare_answers(a: Side, b: Side, ledger: Ledger, two_models: bool, progress
 def _result(sample: Sample, asked: Sequence[Asked], has_truth: bool) -> Answers:
     (a, b), questions = asked, sample.questions
     k = np.array([min(a.room[q], b.room[q]) for q in questions])
-    own_rows = [[row.id for row in question.excluded] for question in questions]
-    excluded = pad_ids(own_rows, max(map(len, own_rows)))
+    excluded = excluded_ids(questions)
     answers = [[side.answers[q] for q in questions] for side in asked]
     lists = [pad_ids([one.ids[: q.depth] for q, one in zip(questions, own, strict=True)]) for own in answers]
     result = replace(
@@ -134,7 +133,7 @@ def _judged(result: Answers, sample: Sample, asked: Sequence[Asked], graded: Seq
     for one, own, score, contract in zip(asked, graded, scores, (None, result.at_least), strict=True):
         verdict, findings = judge(own.hits, score, contract)
         findings += [f for f in of_answers(asked[0].trial, own, sample.source) if f.code != "reduced-copy"]
-        if one.side.is_indexed and not any(finding.code == "store-scanned" for finding in one.context.findings):
+        if one.side.is_indexed and not says_it_scans(one.context.findings):
             findings = with_paths(findings, by_path(own), one.side.request.scope)
         said.append(findings)
     if verdict is Verdict.OK and result.at_least is not None and flatters(said[1]):

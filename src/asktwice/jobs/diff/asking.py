@@ -16,11 +16,11 @@ from asktwice.model.progress import Progress
 from asktwice.model.vectors import NO_ROW, stack
 from asktwice.model.verdict import Finding
 from asktwice.stores.corpus import Corpus
-from asktwice.stores.protocol import Answer, Context, Path, Question, Settings
-from asktwice.stores.subject import Subject, Width
+from asktwice.stores.protocol import Answer, Context, Path, Question
+from asktwice.stores.subject import Settingless, Width
 
 
-class _Exact(Subject):
+class _Exact(Settingless):
     """Vectors with no index answer by the oracle."""
 
     truths: Truths
@@ -28,15 +28,6 @@ class _Exact(Subject):
     def search(self, questions: Sequence[Question], timed: bool = False) -> list[Answer]:
         nearest = self.truths.nearest(questions)[0].ids.tolist()
         return [Answer([row for row in ids if row != NO_ROW], Path.EXACT) for ids in nearest]
-
-    def context(self) -> Context:
-        return Context()
-
-    def knob(self, name: str | None = None) -> None:
-        return None
-
-    def how_to_apply(self, settings: Settings) -> str:
-        return ""
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from asktwice.jobs.diff.sides import Side, choose
 from asktwice.model.errors import ArgumentError, Refusal, SnapshotLost
 from asktwice.model.metric import Metric
 from asktwice.model.progress import Progress
-from asktwice.model.sizes import format_size
+from asktwice.model.sizes import format_size, whole_gib
 from asktwice.model.verdict import Finding, Verdict, worst
 from asktwice.stores.corpus import Census, Export
 from asktwice.stores.protocol import Context
@@ -75,7 +75,7 @@ def _afford(side: Side, export: Export, progress: Progress) -> None:
     progress.announce(f"{side.name}: copying about {size} to a temporary file")
     if export.size > limit:
         message = f"Its rows take about {size}, and `max_scan=` is {format_size(limit)}."
-        raise Refusal("scan-too-large", message, f"Allow it with `max_scan='{-(-export.size >> 30)}GiB'`.")
+        raise Refusal("scan-too-large", message, f"Allow it with `max_scan='{whole_gib(export.size)}'`.")
 
 
 def _either_key(sides: Sequence[Side]) -> Sequence[str]:

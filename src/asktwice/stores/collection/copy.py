@@ -11,9 +11,9 @@ from asktwice.stores.collection.corpus import RecordCorpus
 from asktwice.stores.collection.protocol import Collection, Key, Records, RowSource
 from asktwice.stores.collection.subject import CollectionSubject
 from asktwice.stores.export import Export, column_of, on_columns
-from asktwice.stores.protocol import Answer, Context, Index, Path, Question, Scope, Settings
+from asktwice.stores.protocol import Answer, Index, Path, Question, Scope, Settings
 from asktwice.stores.store import Snapshot
-from asktwice.stores.subject import Subject
+from asktwice.stores.subject import Settingless, Subject
 
 
 class ExportRows(RowSource):
@@ -79,20 +79,11 @@ class LoadSubject(CollectionSubject):
         return [replace(answer, path=Path.EXACT) for answer in answers] if scans else answers
 
 
-class Unloaded(Subject):
+class Unloaded(Settingless):
     """While only the questions and their truth are wanted."""
 
     def search(self, questions: Sequence[Question], timed: bool = False) -> list[Answer]:
         raise AssertionError("no candidate stands built")
-
-    def context(self) -> Context:
-        return Context()
-
-    def knob(self, name: str | None = None) -> None:
-        return None
-
-    def how_to_apply(self, settings: Settings) -> str:
-        return ""
 
 
 class CopySnapshot(Snapshot):

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import shutil
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -96,8 +95,7 @@ def _require_room_on(admin: psycopg.Connection[Any], room: int, brief: Brief) ->
     """No SQL tells a server's free space, so it is known only where its folder is on this machine."""
     with suppress(psycopg.Error, OSError):
         if admin.info.host.startswith("/"):
-            shutil.disk_usage(folder := Path(_value(admin, "SHOW data_directory")))
-            return require_room(folder, room)
+            return require_room(Path(_value(admin, "SHOW data_directory")), room)
     return brief.progress.warn(f"The scratch server needs about {format_size(room)} free, which it does not tell.")
 
 
