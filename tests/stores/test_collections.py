@@ -78,8 +78,9 @@ def test_a_store_known_to_scan_is_refused(tmp_path, build, says):
 
 @pytest.mark.parametrize("indexed", [True, False])
 def test_a_filter_with_no_payload_index_starves_qdrants_graph(tmp_path, indexed):
-    payloads = [{"shelf": row % 20} for row in range(len(VECTORS))]
-    outcome = recall(builders.edge(tmp_path, VECTORS, payloads, indexed=indexed), "--per", "shelf")
+    """A shelf has twice the rows below which Qdrant, by a random sample, may choose to scan."""
+    payloads = [{"shelf": row % 20} for row in range(6000)]
+    outcome = recall(builders.edge(tmp_path, noise(6000, 16), payloads, indexed=indexed), "--per", "shelf")
     assert (outcome.result["short_queries"] == 0, "filter-starves-index" in codes(outcome.result)) == (
         indexed,
         not indexed,
