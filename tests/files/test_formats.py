@@ -6,6 +6,7 @@ import tracemalloc
 
 import h5py
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 from pyarrow import parquet
@@ -13,7 +14,10 @@ from scipy import sparse
 
 from asktwice.files import binary, expand, read_blocks, read_queries, text
 from asktwice.files import parquet as parquet_reader
+from asktwice.files.memory import in_memory
+from asktwice.files.neighbours import read_neighbours
 from asktwice.model.errors import InputError
+from command import asktwice
 
 VECTORS = np.arange(21.0).reshape(7, 3)[::-1] + 1
 
@@ -37,6 +41,11 @@ def lines(form, header=""):
     return lambda path, rows: path.write_text(header + "".join(form(list(map(float, r))) + "\n" for r in rows))
 
 
+def frame(rows):
+    """With its columns out of order."""
+    return pd.DataFrame({f"dim_{n}": rows[:, n] for n in (2, 0, 1)}).assign(name="x")
+
+
 WRITERS = {
     "a.npy": np.save,
     "fortran.npy": lambda path, rows: np.save(path, np.asfortranarray(rows)),
@@ -57,6 +66,10 @@ WRITERS = {
     "a.jsonl": lines(lambda row: json.dumps({"v": row})),
     "quoted.jsonl": lines(lambda row: json.dumps({"v": list(map(str, row))})),
     "bare.jsonl": lines(json.dumps),
+    "dims.parquet": lambda path, rows: frame(rows).to_parquet(path),
+    "dims.jsonl": lambda path, rows: frame(rows).to_json(path, orient="records", lines=True),
+    "scalars.csv": lambda path, rows: pd.DataFrame({"v": list(map(list, rows.astype("f4")))}).to_csv(path),
+    "repr.csv": lambda path, rows: pd.DataFrame({"v": list(map(repr, rows.astype("f4")))}).to_csv(path),
     "a.json": lambda path, rows: path.write_text(json.dumps(rows.tolist(), indent=1)),
     "pgvector.csv": lines(lambda row: f'x,"{row}"', "name,v\n"),
     "unquoted.csv": lines(lambda row: f"{row},x", "v,name\n"),
@@ -104,7 +117,9 @@ def test_every_format_gives_the_same_vectors(tmp_path, name):
     assert read_queries(str(path)).vectors.tolist() == VECTORS.tolist()
 
 
-@pytest.mark.parametrize("name", [n for n in WRITERS if not n.endswith(("ivecs", "bvecs", "8bin", "ibin"))])
+@pytest.mark.parametrize(
+    "name", [n for n in WRITERS if not n.endswith(("ivecs", "bvecs", "8bin", "ibin", "dims.jsonl"))]
+)
 def test_nan_is_reported_with_its_row(tmp_path, name):
     rows = VECTORS.copy()
     rows[5, 1] = np.nan
@@ -190,6 +205,7 @@ CLEAN = 'tenant,v\ncafé,"[1,2]"\nb,"[3,4]"\n'
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
         CLEAN.encode("cp1252"),
+        b"\xfe\xff" + CLEAN.encode("utf-16-be"),
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         CLEAN.replace("\n", "\n,\n\n"),
@@ -198,12 +214,117 @@ CLEAN = 'tenant,v\ncafé,"[1,2]"\nb,"[3,4]"\n'
         "# exported\n" + CLEAN,
         "sep=;\ntenant;v\ncafé;[1,2]\nb;[3,4]",
         CLEAN.replace(',"', ', "').replace(",v", ", v"),
+        ', tenant, v\n0, café,"[1,2]"\n1, b,"[3,4]"',
         "tenant ; v\ncafé; [1, 2]\nb; [3, 4]",
     ],
 )
 def test_a_csv_as_people_save_it_reads_like_a_clean_one(tmp_path, content):
     read = table(tmp_path, content)
     assert (read.vectors.tolist(), read.columns) == ([[1, 2], [3, 4]], {"tenant": ["café", "b"]})
+
+
+@pytest.mark.parametrize("orient", [None, "records", "index", "split", "table"])
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize("spread", [False, True])
+def test_a_data_frame_is_read_from_each_json_of_pandas(tmp_path, orient, indent, spread):
+    rows = np.arange(36.0).reshape(12, 3) / 4
+    data = pd.DataFrame(rows) if spread else pd.DataFrame({"v": list(rows)})
+    data.assign(tenant=list("abc") * 4).to_json(tmp_path / "q.json", orient=orient, indent=indent)
+    read = read_queries(str(tmp_path / "q.json"))
+    assert (read.vectors.tolist(), read.columns["tenant"]) == (rows.tolist(), list("abc") * 4)
+
+
+def test_rows_of_json_whose_numbers_are_out_of_order_are_not_guessed(tmp_path):
+    with pytest.raises(InputError, match="out of order"):
+        table(tmp_path, '{"v": {"1": [1, 2], "0": [3, 4]}}', "q.json")
+
+
+def test_ids_are_read_as_numpy_and_spreadsheets_print_them(tmp_path):
+    (path := tmp_path / "r.csv").write_text('query,ids\n0E+00,"[np.int64(5), np.int64(7)]"\n1E+00,"array([8, 9])"\n')
+    read = read_neighbours(str(path))
+    assert (read.keys, read.labels().tolist()) == ([0, 1], [[5, 7], [8, 9]])
+    path.write_text("query,id\n0,5\n,7\n")
+    with pytest.raises(InputError, match="row 1: it has no query"):
+        read_neighbours(str(path))
+
+
+@pytest.mark.parametrize("name", ["q.parquet", "q.jsonl", "memory"])
+def test_numbered_columns_are_the_vector_only_where_no_other_column_is(tmp_path, name):
+    def read(**columns):
+        data = pd.DataFrame(columns)
+        data.to_parquet(tmp_path / "q.parquet")
+        data.to_json(tmp_path / "q.jsonl", orient="records", lines=True)
+        found = read_queries(in_memory(data, "queries") if name == "memory" else str(tmp_path / name))
+        return None if found.vectors is None else found.vectors.tolist()
+
+    wide = {f"e{n}": [n / 2] for n in range(12)}
+    assert read(**wide, tags=[[7]]) == [[n / 2 for n in range(12)]]
+    assert read(x1=[1.5], x2=[2.5], x3=[0.5], v=["[3,4]"]) == [[3, 4]]
+    assert read(question=["red fox"], p1=[1.5], p2=[2.5]) is None
+
+
+TITLES = {2: '"Best TV', 3: 'wide"', 20: '"Dune"', 30: "a\\b\nc\td", 40: None, 90: 'screen 55"', 99: '"'}
+
+
+@pytest.mark.parametrize("first", [2, 20, 90])
+@pytest.mark.parametrize("header", [False, True])
+def test_what_psql_copies_by_default_keeps_every_row_and_its_text(db, tmp_path, first, header):
+    titles = [TITLES.get(row, "plain") if row >= first else "plain" for row in range(100)]
+    db.run("CREATE TABLE products (id int, title text, v vector)")
+    db.copy("products", ((row, title, f"[{row + 1},0.5]") for row, title in enumerate(titles)))
+    with db.connection.cursor().copy("COPY products TO STDOUT" + " (HEADER)" * header) as copy:
+        read = table(tmp_path, b"".join(copy), "rows.tsv")
+    assert read.vectors[:, 0].tolist() == list(range(1, 101))
+    assert read.columns["title" if header else "column2"] == titles
+
+
+@pytest.mark.parametrize("order", [["title", "n", "v"], ["n", "title", "v"], ["v", "n", "title"]])
+@pytest.mark.parametrize("vector", ["[1,2]", "[1.0, 2.0]"])
+@pytest.mark.parametrize("sep", ["\t", ","])
+def test_quotes_that_a_csv_writer_made_are_still_quotes(tmp_path, order, vector, sep):
+    titles = ['"Best TV', "two\nlines", "two\n\nparagraphs, in 2024", "a\tb", 'screen 55"', r"C:\data"]
+    written = pd.DataFrame({"title": titles, "n": 1, "v": vector})[order].to_csv(sep=sep, index=False)
+    assert table(tmp_path, written).columns["title"] == titles
+
+
+@pytest.mark.parametrize("row", ["{0},{1},[{0},0.5,2]", "{0}|{1}|[{0},0.5,2]", "{0},{1},{0},0.5,2"])
+def test_a_stray_quote_never_swallows_rows(tmp_path, row):
+    header = row.replace("[{0},0.5,2]", "v").replace("{0},0.5,2", "x0,x1,x2").format("id", "title")
+    rows = [row.format(n, {2: '"Best TV', 90: 'screen 55"'}.get(n, "plain")) for n in range(100)]
+    with pytest.raises(InputError, match=r"line 4: a quote opens here.* next 88 lines"):
+        table(tmp_path, "\n".join([header, *rows]))
+
+
+@pytest.mark.parametrize("content", ["x0,x1,x2\n1.5,2,3\n,,\n4,5,6\n", 'v\n"[1.5,2,3]"\n\n"[4,5,6]"\n'])
+def test_an_empty_row_is_ambiguous_only_where_rows_are_known_by_number(tmp_path, content):
+    (gapped := tmp_path / "gapped.csv").write_text(content)
+    clean, out = write(tmp_path, "a.npy"), ("--metric", "l2", "-k", 1, "-o", tmp_path / "t.npz")
+    for files in ((gapped, clean), (clean, gapped)):
+        outcome = asktwice("truth", *files, *out)
+        assert outcome.code == 2 and "gapped.csv, line 3: the row is empty" in outcome.err
+    gapped.write_text("sku,x0,x1,x2\n7,1.5,2,3\n,,,\n9,4,5,6\n")
+    assert asktwice("truth", gapped, clean, *out, "--id-column", "sku").code == 0
+    gapped.write_bytes(b"x0,x1,x2\r\r\n1.5,2,3\r\r\n4,5,6\r\r\n,,\r\r\n")
+    assert asktwice("truth", gapped, clean, *out).code == 0
+
+
+@pytest.mark.parametrize("above", [0, 600])
+@pytest.mark.parametrize(
+    ("tenant", "encoding"), [("Москва", "cp1251"), ("книги", "cp1251"), ("東京", "shift_jis"), ("Łódź", "cp1250")]
+)
+def test_another_code_page_is_declined_until_it_is_named(tmp_path, monkeypatch, tenant, encoding, above):
+    """The base is in that page, however late it shows, and the queries are in UTF-8."""
+    monkeypatch.setattr(text, "CHUNK_CHARACTERS", 1 << 20)
+    vector = '"' + str([0.123456] * 200) + '"'
+    rows = "tenant,v\n" + f"plain,{vector}\n" * above + f"{tenant},{vector}\n"
+    (tmp_path / "base.csv").write_bytes(rows.encode(encoding))
+    (tmp_path / "q.csv").write_bytes(f"tenant,v\n{tenant},{vector}\n".encode())
+    command = ("truth", tmp_path / "base.csv", tmp_path / "q.csv", "--per", "tenant", "--metric", "l2", "-k", 1)
+    declined = asktwice(*command, "-o", tmp_path / "t.npy")
+    assert declined.code == 2 and "base.csv is not UTF-8" in declined.err and "--encoding cp1251" in declined.err
+    assert asktwice(*command, "-o", tmp_path / "t.npy", "--encoding", encoding).code == 0
+    assert np.load(tmp_path / "t.npy").tolist() == [[above]]
+    assert "is no encoding" in asktwice(*command, "-o", tmp_path / "t.npy", "--encoding", "hex").err
 
 
 def test_a_first_line_that_may_be_a_header_or_a_vector_is_not_guessed(tmp_path):

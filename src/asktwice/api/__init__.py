@@ -17,8 +17,8 @@ from asktwice.api.options import (
     read_sql,
     request_of,
     rows_of,
-    showing_options,
     validate,
+    with_options,
 )
 from asktwice.api.reports import Listing, Printer, Report
 from asktwice.measure.request import Request, Source
@@ -52,7 +52,7 @@ def indexes(target: Any = "") -> Listing[Index]:
     return Listing(_store(target).indexes(), print_indexes)
 
 
-@showing_options
+@with_options
 def recall(target: Any = "", **options: Unpack[Options]) -> "Report[RecallResult]":
     """Measure each vector index of `target`, or `search=`, against an exact scan of the same rows.
 
@@ -71,7 +71,7 @@ def recall(target: Any = "", **options: Unpack[Options]) -> "Report[RecallResult
     return report
 
 
-@showing_options
+@with_options
 def approve(
     target: Any = "",
     *,
@@ -92,7 +92,7 @@ def approve(
     return replace(report, state=str(kept.path), history=kept.history())
 
 
-@showing_options
+@with_options
 def check(
     target: Any = "",
     *,
@@ -135,7 +135,7 @@ def check(
     )
 
 
-@showing_options
+@with_options
 def tune(
     target: Any = "", *, knob: str | Mapping[str, Sequence[Any]] | None = None, **options: Unpack[Options]
 ) -> "Report[TuneResult]":

@@ -4,7 +4,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Unpack
 
 from asktwice.api import _measure
-from asktwice.api.options import Options, showing_options, validate
+from asktwice.api.options import Options, validate, with_options
 from asktwice.api.reports import Report
 from asktwice.jobs.advise import Cost
 from asktwice.model.durations import parse_duration
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _NOT_FOR_ADVICE = ("search", "request", "ids", "header", "timeout", "rate", "truth", "truth_statement")
 
 
-@showing_options
+@with_options
 def advise(
     target: str = "",
     *,

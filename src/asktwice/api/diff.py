@@ -9,6 +9,7 @@ from asktwice.api.options import Options, listed, request_of, validate
 from asktwice.api.reports import Report
 from asktwice.jobs.diff.results import Answers, Found, Rows, Stale
 from asktwice.jobs.diff.sides import OF_EACH_SIDE, Side, as_of_b
+from asktwice.model.encoding import takes_encoding
 from asktwice.model.errors import ArgumentError, InputError, Refusal
 from asktwice.model.progress import Progress
 from asktwice.model.verdict import Verdict, worst
@@ -47,6 +48,7 @@ class DiffReport(Report[Answers]):
         return to_fragment(None, repr(self))
 
 
+@takes_encoding
 def diff(
     a: Any,
     b: Any = None,
@@ -59,6 +61,7 @@ def diff(
     metric: str | None = None,
     queries: Any = None,
     query_column: str | None = None,
+    encoding: str | None = None,
     source: str | None = None,
     k: int | None = None,
     sample: int | None = None,

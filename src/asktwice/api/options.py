@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
 
 from asktwice.measure.request import Request, Source, read_given
 from asktwice.model.cells import as_text
+from asktwice.model.encoding import takes_encoding
 from asktwice.model.errors import ArgumentError, InputError
 from asktwice.model.groups import split_keys
 from asktwice.model.metric import Metric
@@ -35,6 +36,7 @@ class Options(TypedDict, total=False):
     queries: Any  # a path, an array, an Arrow table, a data frame, or a list of texts
     queries_sql: str | None
     query_column: str | None
+    encoding: str | None
     traffic: FilePath | Sequence[FilePath] | None
     embed: str | Callable[..., Any] | None
     embed_model: str | None
@@ -67,14 +69,15 @@ class Options(TypedDict, total=False):
     progress: Progress | None  # for the command line
 
 
-def showing_options(function: Function) -> Function:
-    """So that help() and a notebook's completion list each option, as a type checker does."""
+def with_options(function: Function) -> Function:
+    """Mark a command that takes the Options. help() and a notebook's completion then list each of them."""
     own = inspect.signature(function)
     options = (
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None)
         for name in Options.__annotations__
         if name != "progress"
     )
+    function = takes_encoding(function)
     function.__signature__ = own.replace(parameters=[*list(own.parameters.values())[:-1], *options])  # type: ignore[attr-defined]
     return function
 
@@ -285,10 +288,9 @@ def read_sql(statement: FilePath | None) -> str | None:
 
 
 def _read(path: FilePath, what: str) -> str:
-    from asktwice.files.text import open_text
+    from asktwice.files.decoding import decode
 
     try:
-        with open_text(Path(path)) as file:
-            return file.read()
+        return decode(Path(path).read_bytes(), path)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Give a file that holds {what}.") from None

@@ -5,10 +5,11 @@ from typing import Annotated, Any
 
 import typer
 
-from asktwice.cli.options import AtLeast, Seed, text
+from asktwice.cli.options import AtLeast, Encoding, Seed, text
 from asktwice.cli.output import Output
 from asktwice.cli.spread import spread
 from asktwice.jobs.bench import Phase
+from asktwice.model.encoding import takes_encoding
 from asktwice.model.errors import InputError, Refusal
 from asktwice.model.limits import MOST_STEPS, require_steps
 from asktwice.model.metric import Metric
@@ -36,6 +37,7 @@ def _combinations(swept: dict[str, list[str]], argument: str) -> list[dict[str, 
 
 
 @spread
+@takes_encoding
 def bench(
     *,
     spec: Annotated[str, typer.Argument(metavar="SPEC", help="A store, dataset[:selector], HDF5 or Parquet set.")],
@@ -47,6 +49,7 @@ def bench(
     index: Annotated[str | None, text("NAME", "Which table, column or index of a store to copy.")] = None,
     queries: Annotated[str | None, text("FILE", "Queries for a store's rows.  [default: rows held out]")] = None,
     query_column: Annotated[str | None, text("NAME", "The vectors of --queries.")] = None,
+    encoding: Encoding = None,
     per: Annotated[list[str] | None, text("COLUMN", "Filter by each query's own COLUMN. Repeatable.")] = None,
     sample: Annotated[int | None, typer.Option(min=1, metavar="N", help="How many queries of a store.")] = None,
     seed: Seed = None,

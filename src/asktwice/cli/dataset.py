@@ -7,6 +7,7 @@ import typer
 from asktwice.cli import options
 from asktwice.cli.flags import as_flags, with_flags
 from asktwice.cli.truth import Cluster, Column, Facet, QueryColumn
+from asktwice.model.encoding import takes_encoding
 from asktwice.model.errors import InputError
 from asktwice.model.metric import Metric
 from asktwice.model.sizes import format_size
@@ -152,6 +153,7 @@ def verify(
 
 
 @app.command()
+@takes_encoding
 def build(
     output: Annotated[str, typer.Argument(metavar="FOLDER", help="The new dataset, which is then its spec.")],
     base: Annotated[str, typer.Option(metavar="FILE", help="The vectors. Their other columns are the metadata.")],
@@ -169,6 +171,7 @@ def build(
     ] = False,
     column: Column = None,
     query_column: QueryColumn = None,
+    encoding: options.Encoding = None,
     seed: options.Seed = 0,
     cluster: Cluster = None,
     as_json: options.Json = False,

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from asktwice.cli.options import AtLeast, Seed, text
+from asktwice.cli.options import AtLeast, Encoding, Seed, text
 from asktwice.cli.output import Format, Output
 from asktwice.cli.question import DrawnSource
 from asktwice.cli.spread import spread
@@ -22,6 +22,7 @@ class Asked:
     metric: Annotated[str | None, text("NAME", "The distance, where no index says.", "--metric")] = None
     queries: Annotated[str | None, text("FILE", "Real queries: vectors, a query log or text.")] = None
     query_column: Annotated[str | None, text("NAME", "The vectors or text of --queries.")] = None
+    encoding: Encoding = None
     source: Annotated[DrawnSource | None, typer.Option(help="Draw only this kind of query.")] = None
     k: Annotated[int | None, typer.Option("-k", min=1, metavar="K", help="Neighbours a query.  [default: 10]")] = None
     sample: Annotated[int | None, typer.Option(min=1, metavar="N", help="Queries, or rows to embed again.")] = None

@@ -18,6 +18,7 @@ def _share(value: float | None) -> float | None:
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 K = Annotated[int, typer.Option("-k", min=1, help="How many neighbours a query asks for.")]
 Seed = Annotated[int | None, typer.Option(min=0, max=2**63 - 1, metavar="N", help="Repeat a run's random choices.")]
+Encoding = Annotated[str | None, text("NAME", "Of text files that are not Unicode, such as cp1251.", "--encoding")]
 AtLeast = Annotated[
     float | None,
     typer.Option(metavar="X", callback=_share, help="A contract: exit 1 if recall is below X, 3 if that is unclear."),

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from asktwice.cli.options import AtLeast, Seed, text
+from asktwice.cli.options import AtLeast, Encoding, Seed, text
 
 Target = Annotated[
     str,
@@ -36,6 +36,7 @@ class Question:
     traffic: Annotated[list[str] | None, text("FILE", "Replay the searches in a server's log.", "--traffic")] = None
     queries_sql: Annotated[str | None, text("SQL", "Real queries, from a SELECT.", "--queries-sql")] = None
     query_column: Annotated[str | None, text("NAME", "The vectors or text of --queries.", "--query-column")] = None
+    encoding: Encoding = None
     embed: Annotated[str | None, text("MODEL", "Embed --queries by module:function, or a URL.", "--embed")] = None
     embed_model: Annotated[str | None, text("NAME", "The model that the URL is to use.", "--embed-model")] = None
     embed_header: Annotated[list[str] | None, text("'NAME: $VAR'", "Send this to that URL.", "--embed-header")] = None

@@ -7,6 +7,7 @@ import typer
 from asktwice.cli import options
 from asktwice.cli.flags import with_flags
 from asktwice.cli.truth import Column, Facet, IdColumn, QueryColumn, RowNumbers
+from asktwice.model.encoding import takes_encoding
 from asktwice.model.errors import InputError
 from asktwice.model.metric import Metric
 
@@ -16,6 +17,7 @@ _TIES = {
 }
 
 
+@takes_encoding
 def score(
     results: Annotated[str, typer.Argument(metavar="RESULTS", help="The ids that an engine returned.")],
     truth: Annotated[
@@ -41,6 +43,7 @@ def score(
     column: Column = None,
     query_column: QueryColumn = None,
     id_column: IdColumn = None,
+    encoding: options.Encoding = None,
     row_numbers: RowNumbers = False,
     as_json: options.Json = False,
 ) -> None:

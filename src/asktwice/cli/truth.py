@@ -6,6 +6,7 @@ import typer
 
 from asktwice.cli import options
 from asktwice.cli.flags import with_flags
+from asktwice.model.encoding import takes_encoding
 from asktwice.model.metric import Metric
 
 Column = Annotated[str | None, typer.Option(metavar="NAME", help="The base's vector column, if it has several.")]
@@ -22,6 +23,7 @@ Cluster = Annotated[
 ]
 
 
+@takes_encoding
 def truth(
     base: Annotated[
         str,
@@ -47,6 +49,7 @@ def truth(
     column: Column = None,
     query_column: QueryColumn = None,
     id_column: IdColumn = None,
+    encoding: options.Encoding = None,
     row_numbers: RowNumbers = False,
     where: Annotated[str | None, typer.Option(metavar="FILTER", help="Only the rows that meet this filter.")] = None,
     per: Annotated[

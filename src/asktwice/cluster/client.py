@@ -19,6 +19,7 @@ from dask.utils import parse_timedelta
 from asktwice.cluster.edition import EDITION
 from asktwice.cluster.task import BAD_INPUT, DONE, UNFIT
 from asktwice.cluster.workers import Job, Result, Task, Workers
+from asktwice.model.encoding import declared
 from asktwice.model.errors import InputError
 from asktwice.model.progress import Progress
 
@@ -82,7 +83,7 @@ class Cluster(Workers):
         window: deque[Any] = deque()
         with self._reaching():
             # A task, unlike scattered data, is made again when the workers that held it die.
-            shared = self._submit(bytes, pickle.dumps((work, job)), key=f"job-{name}")
+            shared = self._submit(bytes, pickle.dumps((work, job, declared.get())), key=f"job-{name}")
             try:
                 while True:
                     room = _WINDOW_A_THREAD * max(1, self._count_threads()) - len(window)

@@ -6,6 +6,7 @@ from typing import Any
 from distributed import get_worker
 
 from asktwice.cluster.workers import Unseen
+from asktwice.model.encoding import declared
 from asktwice.model.errors import InputError
 from asktwice.model.progress import Progress
 
@@ -31,7 +32,8 @@ class _Watchful(Progress):
 
 def run(job: bytes, task: bytes) -> tuple[str, Any]:
     """Faults come back as values, since they are the user's to read and not the worker's to log."""
-    work, shared = pickle.loads(job)
+    work, shared, encoding = pickle.loads(job)
+    declared.set(encoding)
     try:
         return DONE, work(shared, pickle.loads(task), _Watchful())
     except Unseen as error:

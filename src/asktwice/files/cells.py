@@ -13,6 +13,9 @@ from asktwice.files.chunk import excerpt
 _NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)"
 _IS_NUMBER = re.compile(rf"\s*{_NUMBER}\s*", re.IGNORECASE)
 _OPENS_A_LIST = re.compile(rf"\s*[\[{{]\s*{_NUMBER}(?:\s*[,;:]|\s+[-+.\d]|\s*[\]}}]\s*$)", re.IGNORECASE)
+# How numpy and PyTorch print a number in a list, and a whole array.
+_OF_A_SCALAR = re.compile(r"np\.(?:float|u?int|str_)\d*\(([^()]*)\)")
+_OF_AN_ARRAY = re.compile(r"\s*(?:array|tensor)\((\[.*\])(?:,\s*\w+=[^=\]]*)*\)\s*", re.DOTALL)
 _SPARSE = re.compile(r"\{([^{}]*)\}\s*/\s*(\d+)")
 _BITS = re.compile(r"[01]+")
 # Shorter strings of 0 and 1 are more likely to be numbers.
@@ -29,6 +32,13 @@ class SparseRow:
         return self.dimensions
 
 
+def unwrapped(text: str) -> str:
+    """`[np.float32(0.1)]` and `array([0.1], dtype=float32)` as `[0.1]`."""
+    if "(" not in text:
+        return text
+    return whole[1] if (whole := _OF_AN_ARRAY.fullmatch(text)) else _OF_A_SCALAR.sub(r"\1", text)
+
+
 def is_number(text: str) -> bool:
     return bool(_IS_NUMBER.fullmatch(text))
 
@@ -40,7 +50,7 @@ def is_bits(cell: object) -> bool:
 def is_vector(cell: object) -> bool:
     """Whether a cell sets out as a vector. A faulty one counts, so that its fault is reported."""
     if isinstance(cell, str):
-        return bool(_OPENS_A_LIST.match(cell) or _SPARSE.fullmatch(cell.strip()))
+        return bool(_OPENS_A_LIST.match(unwrapped(cell)) or _SPARSE.fullmatch(cell.strip()))
     if isinstance(cell, list) and all(isinstance(item, str) and is_number(item) for item in cell):
         return any("." in item for item in cell)  # ["1", "2"] is more likely to be tags
     return isinstance(cell, list) and any(isinstance(item, int | float | Decimal | np.number) for item in cell)
@@ -58,7 +68,7 @@ def parse_vector(cell: Any) -> NDArray[Any] | SparseRow:
     """Raises a ValueError that gives the cause and the remedy."""
     if isinstance(cell, np.ndarray):
         return cell
-    if isinstance(cell, str) and (text := cell.strip()):
+    if isinstance(cell, str) and (text := unwrapped(cell).strip()):
         if _BITS.fullmatch(text):
             return np.asarray(np.frombuffer(text.encode(), np.uint8) == ord("1"))
         if sparse := _SPARSE.fullmatch(text):

@@ -11,6 +11,8 @@ from asktwice.model.errors import InputError
 
 # The name of the column in a file that does not name its own.
 UNNAMED = "vector"
+# What Arrow calls a pandas index that has no name.
+PANDAS_INDEX = "__index_level_0__"
 CHUNK_BYTES = 16 << 20
 # Parsed text takes several times its own size.
 CHUNK_CHARACTERS = 2 << 20
@@ -63,6 +65,7 @@ class Chunk:
     # Where the format can seek: the rows that it can start from at no cost, ending with the file's length.
     edges: Sequence[int] = ()
     untyped: bool = False  # every cell is text, as in CSV
+    gap: int | None = None  # the line of an empty row, with data below it, that was passed over
 
     def since(self, row: int) -> "Chunk":
         """Without the rows before that row of the file."""
@@ -79,6 +82,13 @@ class Chunk:
 def fault(path: File, row: int, cause: str, line: int | None = None) -> InputError:
     """Rows count from 0, as ids do, and lines from 1, as editors do."""
     return InputError(f"{path}, row {row}{f' (line {line})' if line else ''}: {cause}")
+
+
+def ambiguous_gap(path: object, line: int) -> InputError:
+    return InputError(
+        f"{path}, line {line}: the row is empty, and rows are known by their number, so those below it could be "
+        "counted with it or without it. Remove it, or add a column called id."
+    )
 
 
 def truncated(path: File, row: int, promised: int | None = None) -> InputError:

@@ -1,7 +1,5 @@
 """CSV and its kin, as psql, numpy, pandas and spreadsheets write them."""
 
-import csv
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -10,85 +8,43 @@ from typing import Any
 
 from asktwice.files.cells import is_bits, is_number, is_vector
 from asktwice.files.chunk import UNNAMED, Chunk, Role, fault, reading
+from asktwice.files.decoding import open_text
+from asktwice.files.dialect import SAMPLE_LINES, Row, rows_of
 from asktwice.files.objects import File
-from asktwice.files.text import Record, gather, open_text
+from asktwice.files.spread import numbered
+from asktwice.files.text import Record, gather
 from asktwice.model.errors import InputError
-
-_Row = tuple[int, list[str]]  # its line, and its cells
-
-_SAMPLE_LINES = 50
-_LONGEST_CELL = 2**31 - 1
-_ENCLOSED = re.compile(r'"[^"]*"|\[[^\]]*\]|\{[^}]*\}')
-_OPENS_A_VECTOR = re.compile(r"\s*[\[{]\s*(?:[-+.\d][^\]}]*)?")
-_NUMBERED = re.compile(r"(\D*)(\d+)")
-# The rule under psql's header, and its footer.
-_PSQL_TRIMMING = re.compile(r"-{3,}[-+]*|\(\d+ rows?\)")
 
 
 def read_csv(path: File, role: Role, column: str | None) -> Iterator[Chunk]:
-    csv.field_size_limit(_LONGEST_CELL)
-    with reading(path, UnicodeError), open_text(path) as file:
-        opening = list(islice(file, _SAMPLE_LINES))
-        delimiter = _delimiter(opening)
-        rows = _split(path, chain(opening, file), delimiter, _is_spaced(opening, delimiter))
-        sample = _without_preamble(list(islice(rows, _SAMPLE_LINES)), role)
+    with reading(path), open_text(path) as file:
+        rows = rows_of(path, file)
+        sample = _without_preamble(list(islice(rows, SAMPLE_LINES)), role)
         filled = [cells for _, cells in sample if _filled(cells)]
         if not filled:
             return
+        names, places, gaps = list[str](), list[int](), list[int]()
         if _is_header(path, filled, role):
-            names, body = _names(path, filled[0]), chain(sample[1:], rows)
+            names, sample = _names(path, filled[0]), sample[1:]
         elif any(is_vector(cell) for cell in filled[0]) or _holds_bits(filled, role):
-            names, body = [f"column{n}" for n in range(1, len(filled[0]) + 1)], chain(sample, rows)
-        else:
-            yield from gather(path, _bare(chain(sample, rows), role), UNNAMED)
-            return
-        places = _spread(names, filled[1:], role)
-        chunks = gather(path, _named(path, names, body, places, role), UNNAMED if places else None)
-        yield from (replace(chunk, untyped=True) for chunk in chunks)
+            names = [f"column{n}" for n in range(1, len(filled[0]) + 1)]
+        body = _noting_gaps(chain(sample, rows), gaps)
+        if names:
+            places = _spread(names, filled[1:], role)
+        records = _named(path, names, body, places, role) if names else _bare(body, role)
+        for chunk in gather(path, records, UNNAMED if places or not names else None):
+            yield replace(chunk, untyped=bool(names), gap=min(gaps, default=None))
 
 
-def _delimiter(lines: list[str]) -> str:
-    if declared := re.fullmatch(r'"?sep=(.)"?\s*', lines[0] if lines else ""):
-        return declared[1]
-    # The sample may end within a vector that numpy has wrapped over several lines.
-    whole = _ENCLOSED.sub("x", "".join(lines)).partition('"[')[0]
-    bare = [line for line in whole.splitlines() if line.strip() and line[0] != "#"]
-    # On a tie the comma comes last, since it may be a decimal mark.
-    best = max("\t;|,", key=lambda mark: sum(mark in line for line in bare))
-    if sum(best in line for line in bare) * 2 >= len(bare):
-        return best
-    numbers = [line.split() for line in bare]
-    return " " if any(len(words) > 1 and all(map(is_number, words)) for words in numbers) else ","
-
-
-def _is_spaced(lines: list[str], delimiter: str) -> bool:
-    """A space after every delimiter, the header's included, is layout and not part of the cells."""
-    bare = _ENCLOSED.sub("x", "".join(lines))
-    return delimiter == " " or 0 < bare.count(delimiter) == bare.count(f"{delimiter} ")
-
-
-def _split(path: File, lines: Iterable[str], delimiter: str, spaced: bool) -> Iterator[_Row]:
-    reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=spaced)
-    line = 1
-    try:
-        for cells in reader:
-            if not (len(cells) == 1 and _PSQL_TRIMMING.fullmatch(cells[0])):
-                yield line, _rejoined(cells, delimiter)
-            line = reader.line_num + 1
-    except csv.Error as error:
-        cause = f"it is truncated or its quotes do not match ({error})"
-        raise InputError(f"{path}, line {line}: {cause}. Export it again as CSV.") from None
-
-
-def _rejoined(cells: list[str], delimiter: str) -> list[str]:
-    """Put back together a `[1,2,3]` that was written without quotes."""
-    for start, cell in enumerate(cells):
-        if ("[" in cell or "{" in cell) and _OPENS_A_VECTOR.fullmatch(cell):
-            ends = (at for at in range(start, len(cells)) if "]" in cells[at] or "}" in cells[at])
-            end = next(ends, len(cells) - 1) + 1
-            if is_vector(whole := delimiter.join(cells[start:end])):
-                return [*cells[:start], whole, *_rejoined(cells[end:], delimiter)]
-    return cells
+def _noting_gaps(rows: Iterable[Row], gaps: list[int]) -> Iterator[Row]:
+    """The same rows. `gaps` gets the line of the first empty one that has data below it."""
+    empty = None
+    for line, cells in rows:
+        if not any(cell.strip(" \t\x1a") for cell in cells):
+            empty = empty or line
+        elif empty and not gaps:
+            gaps.append(empty)
+        yield line, cells
 
 
 def _filled(cells: list[str]) -> list[str]:
@@ -99,7 +55,7 @@ def _is_value(cell: str) -> bool:
     return is_number(cell.replace(",", ".")) or is_vector(cell)
 
 
-def _without_preamble(sample: list[_Row], role: Role) -> list[_Row]:
+def _without_preamble(sample: list[Row], role: Role) -> list[Row]:
     """Drop a title, comments and blank lines from above the table."""
     words = [not any(map(_is_value, cells)) for _, cells in sample]
     data = words.index(False) if False in words else None
@@ -148,24 +104,16 @@ def _names(path: File, header: list[str]) -> list[str]:
 
 
 def _spread(names: list[str], rows: list[list[str]], role: Role) -> list[int]:
-    """The places of a vector that has a column for each value, such as x0, x1, x2."""
-    runs: dict[str, list[tuple[int, int]]] = {}
-    for place, name in enumerate(names):
-        if numbered := _NUMBERED.fullmatch(name):
-            runs.setdefault(numbered[1], []).append((int(numbered[2]), place))
-    if role is Role.NEIGHBOURS:
-        runs = {name: run for name, run in runs.items() if not re.match(r"(?i)d\W?_?$|dist|score|sim", name)}
-    run = max([[], *map(sorted, runs.values())], key=len)
-    places = [place for _, place in run]
-    counted = len(run) > 1 and run[0][0] <= 1 and run[-1][0] - run[0][0] == len(run) - 1
-    cells = rows[0] if rows else []
-    if not counted or any(map(is_vector, cells)) or UNNAMED in names:
+    run, cells = numbered(names, role), rows[0] if rows else []
+    if any(map(is_vector, cells)):
         return []
+    place_of = {name: place for place, name in enumerate(names)}
+    places = [place_of[name] for name in run]
     numeric = any(_is_value(row[place]) for row in rows for place in places if place < len(row))
     return places if numeric or role is Role.NEIGHBOURS else []
 
 
-def _named(path: File, names: list[str], rows: Iterable[_Row], places: list[int], role: Role) -> Iterator[Record]:
+def _named(path: File, names: list[str], rows: Iterable[Row], places: list[int], role: Role) -> Iterator[Record]:
     taken = set(places)
     single = [(place, name) for place, name in enumerate(names) if name and place not in taken]
     needed = max((place + 1 for place, _ in single), default=0)
@@ -181,7 +129,7 @@ def _named(path: File, names: list[str], rows: Iterable[_Row], places: list[int]
         yield line, sum(map(len, cells)), record
 
 
-def _bare(rows: Iterable[_Row], role: Role) -> Iterator[Record]:
+def _bare(rows: Iterable[Row], role: Role) -> Iterator[Record]:
     """Rows of numbers. Among results a blank line may be a query that got nothing, so it is kept, as None."""
     for line, cells in rows:
         values = _trimmed(cells)

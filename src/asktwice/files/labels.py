@@ -17,7 +17,7 @@ Labels: TypeAlias = NDArray[Any]
 
 PADDING = frozenset({-1, -(2**31), -(2**63), 2**31 - 1, 2**32 - 1, 2**63 - 1, 2**64 - 1})
 _WHOLE = re.compile(r"0|-?[1-9][0-9]*")  # so 007 stays text
-_DECIMAL = re.compile(r"-?[0-9]+\.[0-9]+(?:[eE][-+][0-9]{1,3})?")
+_DECIMAL = re.compile(r"-?[0-9]+(?:\.[0-9]+|(?:\.[0-9]+)?[eE][-+][0-9]{1,3})")
 _NULLS = ("", "nan", "null", "none", "\\n")
 
 

@@ -1,21 +1,20 @@
 """Arrays, Arrow tables and data frames, read as a file is."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from asktwice.files.chunk import UNNAMED, WHOLE, Chunk, Part, Role
+from asktwice.files.chunk import PANDAS_INDEX, UNNAMED, WHOLE, Chunk, Part, Role
 from asktwice.files.columns import CELLS_LOOKED_AT
 from asktwice.files.objects import File, StoredObject
-from asktwice.files.parquet import cells_of
+from asktwice.files.parquet import cells_of, side_by_side
+from asktwice.files.spread import spread_of
 from asktwice.model.errors import ArgumentError
 from asktwice.model.vectors import is_sparse
 
-# What Arrow calls a pandas index that has no name.
-PANDAS_INDEX = "__index_level_0__"
 _CHUNK_ROWS = 4096
 
 
@@ -47,7 +46,11 @@ def in_memory(data: Any, argument: str) -> InMemory:
         raise ArgumentError(argument, f"cannot read this {type(data).__name__}: {cause}. {remedy}") from None
     if not (rows := max(lengths, default=0)):
         raise ArgumentError(argument, "it has no rows. Give at least one.")
-    return InMemory(f"the {argument} in memory", columns, rows, None if is_table else UNNAMED)
+    held = InMemory(f"the {argument} in memory", columns, rows, None if is_table else UNNAMED)
+    if not (run := spread_of(next(read_memory(held, Role.BASE, None, Part(0, CELLS_LOOKED_AT))), Role.BASE, None)):
+        return held
+    vectors = side_by_side([columns.pop(name) for name in run])
+    return replace(held, columns=columns | {UNNAMED: vectors}, main=UNNAMED)
 
 
 def _matrix(data: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from asktwice.files.cells import split_list
+from asktwice.files.cells import split_list, unwrapped
 from asktwice.files.chunk import Chunk, Role, excerpt
 from asktwice.files.columns import as_list, named
 from asktwice.files.formats import expand, read_chunks
@@ -121,7 +121,9 @@ def to_key(cell: object) -> Key:
 def _grouped(file: NeighbourFile, key: str) -> NeighbourFile:
     groups: dict[Key, list[int]] = {}
     for row, cell in enumerate(file.scalars(key)):
-        groups.setdefault(to_key(cell), []).append(row)
+        if (query := to_key(cell)) is None:
+            raise InputError(f"{file.source}, row {row}: it has no {key}. Give every row its query.")
+        groups.setdefault(query, []).append(row)
     if rank := file.column(_RANKS):
         ranks = file.numbers(rank)
         for rows in groups.values():
@@ -130,11 +132,12 @@ def _grouped(file: NeighbourFile, key: str) -> NeighbourFile:
 
 
 def _is_list(cell: Any) -> bool:
-    return isinstance(cell, list) or (isinstance(cell, str) and cell.lstrip().startswith(("[", "{")))
+    return isinstance(cell, list) or (isinstance(cell, str) and unwrapped(cell).lstrip().startswith(("[", "{")))
 
 
 def _items(cell: Any) -> list[Any]:
     if isinstance(cell, str) and _is_list(cell):
+        cell = unwrapped(cell)
         with suppress(ValueError):
             if isinstance(items := json.loads(cell), list):
                 return items

@@ -1,7 +1,7 @@
 """Parquet, a batch at a time."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from itertools import accumulate
 from pathlib import Path
@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from asktwice.files.chunk import WHOLE, Chunk, Part, Role, reading
+from asktwice.files.chunk import UNNAMED, WHOLE, Chunk, Part, Role, reading
+from asktwice.files.columns import CELLS_LOOKED_AT
 from asktwice.files.objects import File
+from asktwice.files.spread import numbered, spread_of
 
 _BATCH_ROWS = 4096
 # A column is read through a buffer, however large its row groups. In object storage each refill is a request.
@@ -25,20 +27,39 @@ def read_parquet(path: File, role: Role, column: str | None, part: Part = WHOLE)
         source = path if isinstance(path, Path) else stack.enter_context(path.open("rb"))
         buffer = _BUFFER_BYTES if source is path or not part.only else _OBJECT_BUFFER_BYTES
         file = stack.enter_context(parquet.ParquetFile(source, buffer_size=buffer, pre_buffer=False))
-        names = [name for name in file.schema_arrow.names if part.only is None or name in part.only]
+        run = _spread(path, file, role, column)
+        taken, main = set(run), UNNAMED if run else None
+        names = [
+            name for name in file.schema_arrow.names if name not in taken and (part.only is None or name in part.only)
+        ]
+        run = run if part.only is None or UNNAMED in part.only else []
         edges = list(accumulate((file.metadata.row_group(n).num_rows for n in range(file.num_row_groups)), initial=0))
         start, stop = part.within(edges[-1])
         if start >= stop:
             return
         groups = range(bisect_right(edges, start) - 1, bisect_left(edges, stop))
         first = edges[groups[0]]
-        for whole in file.iter_batches(min(_BATCH_ROWS, stop - first), list(groups), names, use_threads=False):
+        for whole in file.iter_batches(min(_BATCH_ROWS, stop - first), list(groups), names + run, use_threads=False):
             if (skipped := max(0, start - first)) < len(whole):
                 batch = whole.slice(skipped, min(len(whole), stop - first) - skipped)
                 columns = {name: cells_of(batch.column(name), name in (part.only or ())) for name in names}
-                yield Chunk(path, first + skipped, len(batch), columns, edges=edges)
+                columns |= {UNNAMED: side_by_side([batch.column(name) for name in run])} if run else {}
+                yield Chunk(path, first + skipped, len(batch), columns, main=main, edges=edges)
             if (first := first + len(whole)) >= stop:
                 break
+
+
+def _spread(path: File, file: Any, role: Role, column: str | None) -> list[str]:
+    if not numbered(file.schema_arrow.names, role):
+        return []
+    for batch in file.iter_batches(CELLS_LOOKED_AT, use_threads=False):
+        return spread_of(Chunk(path, 0, len(batch), batch.to_pydict()), role, column)
+    return []
+
+
+def side_by_side(columns: Sequence[Any]) -> Any:
+    """A null becomes NaN, which is refused with its row."""
+    return np.stack([column.to_numpy(zero_copy_only=False) for column in columns]).T.copy()
 
 
 def cells_of(array: Any, picked: bool) -> Any:

@@ -20,6 +20,7 @@ class QueryTable:
     notes: tuple[str, ...] = ()  # what was left out, for the caller to pass on
     untyped: bool = False  # every cell is text, as in CSV
     text_column: str | None = None  # of questions that are yet to be embedded
+    gap: tuple[object, int] | None = None  # the file and line of an empty row that was passed over
 
     def __len__(self) -> int:
         if self.vectors is not None:
@@ -32,7 +33,7 @@ def read_queries(path: str | InMemory, column: str | None = None) -> QueryTable:
     blocks: list[Vectors] = []
     columns: dict[str, list[Any]] = {}
     notes: list[str] = []
-    rows, name = 0, None
+    rows, name, gap = 0, None, None
     for chunk in read_chunks(locate(path), Role.QUERIES, column):
         if not chunk.first:
             name = vector_column(chunk, Role.QUERIES, column)
@@ -47,9 +48,10 @@ def read_queries(path: str | InMemory, column: str | None = None) -> QueryTable:
         for cells in columns.values():
             cells.extend([None] * (rows - len(cells)))
         notes += chunk.notes
+        gap = gap or ((chunk.path, chunk.gap) if chunk.gap else None)
     if not rows or not (blocks or columns):
         raise InputError(f"{path} holds no queries. Give a file with at least one.")
-    return QueryTable(_stack(blocks) if blocks else None, columns, tuple(notes), chunk.untyped)
+    return QueryTable(_stack(blocks) if blocks else None, columns, tuple(notes), chunk.untyped, gap=gap)
 
 
 def _stack(blocks: list[Vectors]) -> Vectors:

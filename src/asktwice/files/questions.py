@@ -5,11 +5,11 @@ from typing import Any
 
 from asktwice.files.chunk import Role, excerpt, reading
 from asktwice.files.columns import as_list, named
+from asktwice.files.decoding import open_text
 from asktwice.files.formats import locate, read_chunks
 from asktwice.files.memory import InMemory
 from asktwice.files.objects import File
 from asktwice.files.queries import QueryTable
-from asktwice.files.text import open_text
 from asktwice.model.errors import ArgumentError, InputError
 
 QUESTION = "question"
@@ -41,7 +41,7 @@ def read_questions(path: str | InMemory, column: str | None = None) -> QueryTabl
 
 
 def _lines(path: File) -> list[str]:
-    with reading(path, UnicodeError), open_text(path) as file:
+    with reading(path), open_text(path) as file:
         lines = [text for line in file if (text := line.strip(" \t\r\n\x1a\ufeff"))]
     if any("\0" in line for line in lines):
         raise InputError(f"{path} is not text. Save the questions as UTF-8, one on each line.")

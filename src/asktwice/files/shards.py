@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from asktwice.cluster import HERE, Workers
-from asktwice.files.chunk import Chunk, Part, Role
+from asktwice.files.chunk import Chunk, Part, Role, ambiguous_gap
 from asktwice.files.columns import CELLS_LOOKED_AT, vector_column, vectors_of
 from asktwice.files.formats import SEEKING, read_chunks, reader_of
 from asktwice.files.objects import File
@@ -41,6 +41,7 @@ class Shard:
     start: Position = START
     stop: int | None = None
     seen: Stamp | None = None  # what the client saw, if this is for a worker
+    has_ids: bool = False  # so that nothing hangs on a row's number
 
     def check(self) -> None:
         if self.seen:
@@ -71,6 +72,8 @@ class Shard:
                 part = part if others else replace(part, only=(name, *only))
             for chunk in read_chunks([path], Role.BASE, self.column, part if name else replace(part, start=0)):
                 name = name or name_in(chunk, self.column)
+                if chunk.gap and not self.has_ids:
+                    raise ambiguous_gap(path, chunk.gap)
                 if (chunk := chunk.since(part.start)).rows:
                     vectors = vectors_of(chunk, name, width)
                     rest = {n: cells for n, cells in chunk.columns.items() if (others or n in only) and n != name}
@@ -107,8 +110,10 @@ class Opening:
 
 
 class FileSet:
-    def __init__(self, files: Sequence[File], column: str | None, workers: Workers = HERE) -> None:
-        self.files, self.column, self.workers = files, column, workers
+    def __init__(
+        self, files: Sequence[File], column: str | None, workers: Workers = HERE, has_ids: bool = False
+    ) -> None:
+        self.files, self.column, self.workers, self.has_ids = files, column, workers, has_ids
         self.stamps = stamp_all(files)
         self._edges: dict[int, Sequence[int]] = {}
 
@@ -124,7 +129,7 @@ class FileSet:
     def shards(self, start: Position = START) -> list[Shard]:
         """The rows from `start` on, in order."""
         if not self.workers.remote:
-            return [Shard(self.files[start.file :], self.column, start)]
+            return [Shard(self.files[start.file :], self.column, start, has_ids=self.has_ids)]
         rest = range(start.file, len(self.files))
         if unknown := [index for index in rest if index not in self._edges]:
             found = self.workers.map(_edges, None, map(self._whole, unknown), Progress())
@@ -149,7 +154,7 @@ class FileSet:
     def _whole(self, index: int) -> Shard:
         if not self.workers.remote:
             return Shard([self.files[index]], self.column)
-        return Shard([self.files[index].absolute()], self.column, seen=self.stamps[index])
+        return Shard([self.files[index].absolute()], self.column, seen=self.stamps[index], has_ids=self.has_ids)
 
 
 def head_of(path: File, column: str | None) -> Chunk | None:

@@ -1,33 +1,17 @@
-"""Text in the encodings that people save, and JSON lines."""
+"""JSON lines and JSON, and what they share with CSV."""
 
-import codecs
-import io
 import json
 from collections.abc import Iterable, Iterator
 from typing import Any, TextIO
 
-from asktwice.files.chunk import CHUNK_CHARACTERS, UNNAMED, Chunk, Role, fault, reading
+from asktwice.files.chunk import CHUNK_CHARACTERS, PANDAS_INDEX, UNNAMED, Chunk, Role, fault, reading
+from asktwice.files.decoding import open_text
 from asktwice.files.objects import File
+from asktwice.files.spread import joined
+from asktwice.model.errors import InputError
 
 # A row's line in the file, its length in characters, and its cells by name.
 Record = tuple[int, int, dict[str, Any]]
-
-
-def _as_windows_text(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeDecodeError)
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
-
-
-codecs.register_error("asktwice-cp1252", _as_windows_text)
-
-
-def open_text(path: File) -> TextIO:
-    """UTF-8 or UTF-16. Bytes that are not UTF-8 are Windows-1252, as Excel writes."""
-    with path.open("rb") as file:
-        wide = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-    if wide:
-        return io.TextIOWrapper(path.open("rb"), "utf-16", newline="")
-    return io.TextIOWrapper(path.open("rb"), "utf-8-sig", "asktwice-cp1252", newline="")
 
 
 def gather(path: File, records: Iterable[Record], main: str | None = None) -> Iterator[Chunk]:
@@ -52,21 +36,76 @@ def gather(path: File, records: Iterable[Record], main: str | None = None) -> It
 
 def read_jsonl(path: File, role: Role, column: str | None) -> Iterator[Chunk]:
     """An object or a bare list on each line."""
-    with reading(path, UnicodeError, RecursionError), open_text(path) as file:
-        yield from gather(path, _json_lines(path, file))
+    with reading(path, RecursionError), open_text(path) as file:
+        yield from joined(gather(path, _json_lines(path, file)), role, column)
 
 
 def read_json(path: File, role: Role, column: str | None) -> Iterator[Chunk]:
-    """One list of rows, which is read whole, or else JSON lines."""
-    with reading(path, UnicodeError, RecursionError), open_text(path) as file:
+    """One list of rows or one data frame, which is read whole, or else JSON lines."""
+    with reading(path, RecursionError), open_text(path) as file:
         try:
-            rows = json.load(file) if file.read(64).lstrip().startswith("[") and not file.seek(0) else None
-        except ValueError:
+            rows = _rows(json.load(file)) if _is_one_value(file) else None
+        except json.JSONDecodeError:
             rows = None
-    if isinstance(rows, list) and all(isinstance(row, list | dict) for row in rows):
-        yield from gather(path, ((0, 0, _cells(row)) for row in rows))
-    else:
+        except ValueError as error:
+            if isinstance(error, UnicodeError):
+                raise
+            raise InputError(
+                f"{path}: {error}. Save it with to_json(orient='records'), and any ids in a column."
+            ) from None
+    if rows is None:
         yield from read_jsonl(path, role, column)
+    else:
+        yield from joined(gather(path, ((0, 0, _cells(row)) for row in rows)), role, column)
+
+
+def _is_one_value(file: TextIO) -> bool:
+    """Unless its first line is whole and another follows, so that JSON lines are never held at once."""
+    filled = filter(str.strip, iter(file.readline, ""))
+    first, second = next(filled, "").strip(), next(filled, "")
+    file.seek(0)
+    return not (second and first.endswith(("}", "]")))
+
+
+def _rows(document: Any) -> list[Any] | None:
+    """Of a list, or of a data frame as pandas's to_json lays it out. None for what is a single row."""
+    if isinstance(document, list):
+        return document if all(isinstance(row, list | dict) for row in document) else None
+    if not isinstance(document, dict) or not document:
+        return None
+    if document.keys() == {"schema", "data"}:
+        return _rows(document["data"])
+    if {"columns", "data"} <= document.keys() <= {"columns", "index", "data"}:
+        names, data = list(map(str, document["columns"])), document["data"]
+        if any(len(row) != len(names) for row in data):
+            raise ValueError("a row's length is not the number of columns")
+        rows = [dict(zip(names, row, strict=True)) for row in data]
+        return _indexed(list(map(str, document.get("index", range(len(rows))))), rows)
+    if not all(isinstance(inner, dict) for inner in document.values()):
+        return None
+    outer, inner = list(document), list(dict.fromkeys(key for cells in document.values() for key in cells))
+    if _is_by_row(document, outer, inner):
+        return _indexed(outer, list(document.values()))
+    return _indexed(inner, [{name: cells.get(label) for name, cells in document.items()} for label in inner])
+
+
+def _is_by_row(document: dict[str, dict[str, Any]], outer: list[str], inner: list[str]) -> bool:
+    """orient='index' and the default differ only in which keys are the columns, whose cells are of one kind."""
+
+    def are_alike(cells: Iterable[Any]) -> bool:
+        return len({isinstance(cell, list) for cell in cells if cell is not None}) <= 1
+
+    if not all(are_alike(cells.values()) for cells in document.values()):
+        return True
+    return all(map(str.isdecimal, outer)) and not all(map(str.isdecimal, inner))
+
+
+def _indexed(labels: list[str], rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    if labels == list(map(str, range(len(rows)))):
+        return rows
+    if set(labels) == set(map(str, range(len(rows)))):
+        raise ValueError("its rows are numbered from 0 but are out of order, so a row's number could mean either")
+    return [row | {PANDAS_INDEX: label} for label, row in zip(labels, rows, strict=True)]
 
 
 def _json_lines(path: File, file: TextIO) -> Iterator[Record]:

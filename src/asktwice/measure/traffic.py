@@ -56,7 +56,13 @@ def read_traffic(
 ) -> Traffic:
     logged = store.logged(paths, size, seed, after, progress)
     progress.start("Reading the searches")
-    shapes, reasons = store.shapes(logged.sample, scope)
+    legible = [
+        sent for sent in logged.sample if not any("\ufffd" in text for text in (sent.text, *sent.parameters) if text)
+    ]
+    shapes, reasons = store.shapes(legible, scope)
+    if garbled := len(logged.sample) - len(legible):
+        remedy = "Name the database's encoding, as in `encoding='latin1'`."
+        reasons = [*reasons, (Finding("garbled", "hold text that is not in the log's encoding", remedy), garbled)]
     left_out, findings = Counter(logged.left_out), [*logged.doubts, *logged.findings]
     scale = (logged.searches - left_out.total()) / max(len(logged.sample), 1)
     for reason, count in reasons:

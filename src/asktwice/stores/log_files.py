@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
+from asktwice.model.encoding import declared
 from asktwice.model.errors import ArgumentError
 from asktwice.model.progress import Progress
 
@@ -41,7 +42,7 @@ def _reading(path: Path) -> Iterator[None]:
 def opened(path: Path, size: int | None, progress: Progress) -> Iterator[TextIO]:
     with _reading(path), path.open("rb") as file:
         raw = io.BufferedReader(_Bytes(file, size, progress), _BUFFER_BYTES)
-        yield io.TextIOWrapper(raw, "utf-8-sig", "replace", newline="\n")
+        yield io.TextIOWrapper(raw, declared.get() or "utf-8-sig", "replace", newline="\n")
 
 
 class _Bytes(io.RawIOBase):

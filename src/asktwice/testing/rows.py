@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 
 from asktwice.files import QueryTable, read_queries
 from asktwice.files.base import ID_COLUMNS
+from asktwice.files.chunk import PANDAS_INDEX
 from asktwice.files.columns import named
 from asktwice.files.eligible import Eligibility
 from asktwice.files.fields import Fields, on_payloads
-from asktwice.files.memory import PANDAS_INDEX, in_memory
+from asktwice.files.memory import in_memory
 from asktwice.files.own import FILTER, own_cells, read_filters
 from asktwice.files.shards import Shard
 from asktwice.filters.masks import Masks

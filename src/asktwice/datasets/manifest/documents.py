@@ -8,6 +8,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.nodes import MappingNode, ScalarNode
 
+from asktwice.files.decoding import decode
 from asktwice.model.errors import InputError
 
 # These hold names, so `010` and `1e3` must stay as they are written.
@@ -26,8 +27,8 @@ _MOST_VALUES = 2_000_000
 
 
 def parse_document(data: bytes, where: str) -> Any:
+    text = decode(data, where)
     try:
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
         if where.lower().endswith(".json"):
             return json.loads(text)
         root = YAML(typ="safe", pure=True).compose(text)

@@ -15,7 +15,7 @@ from asktwice.datasets.manifest.declarations import BASE
 from asktwice.exact.merge import merge
 from asktwice.files import QueryTable
 from asktwice.files.base import IdColumn, id_name
-from asktwice.files.chunk import fault
+from asktwice.files.chunk import ambiguous_gap, fault
 from asktwice.files.columns import named
 from asktwice.files.eligible import Eligibility
 from asktwice.files.fields import Fields, on_payloads
@@ -60,13 +60,14 @@ class Scan:
         self.dimensions = _dimensions(self.queries, metric)
         self._files = FileSet(self.base_files, sources.column, workers)
         if not sources.row_numbers and not self._profile:
-            id_name(self._files, sources.id_column)  # so that a wrong name costs no scan
+            self._files.has_ids = bool(id_name(self._files, sources.id_column))  # a wrong name costs no scan
+        self._whole = Shard(self.base_files, sources.column, has_ids=self._files.has_ids)
         self.eligibility = None
         if sources.where is not None or sources.per:
             if self._profile:
                 raise InputError(f"{self._profile} is a dataset, which has its own filters. Drop `where=` and `per=`.")
             self._first_rows()
-            self.eligibility = Eligibility(Shard(self.base_files, sources.column), table, sources.where, sources.per)
+            self.eligibility = Eligibility(self._whole, table, sources.where, sources.per)
         ks = read_ks(cells := own_cells(K, table, sources.per))
         self.own_k: Ids | None = np.array([ks.get(query, 0) for query in cells]) if ks else None  # 0 for none
         own = read_filters(cells := own_cells(FILTER, table, sources.per))
@@ -76,7 +77,7 @@ class Scan:
             if self._profile:
                 raise InputError(f"{self._profile} is a dataset, which has its own filters. Drop the queries' column.")
             self._first_rows()
-            self._fields = Fields(Shard(self.base_files, sources.column), None, None, own.items())
+            self._fields = Fields(self._whole, None, None, own.items())
 
     @property
     def is_filtered(self) -> bool:
@@ -174,6 +175,8 @@ def _read(sources: Sources, table: QueryTable) -> tuple[Vectors, list[Key] | Non
         )
     name = named(table.columns, (*QUERY_COLUMNS[:2], "id", "_id"))
     keys = [to_key(cell) for cell in table.columns[name]] if name else []
+    if table.gap and not keys:
+        raise ambiguous_gap(*table.gap)
     usable = len(set(keys) - {None}) == len(table) and keys != list(range(len(table)))
     return table.vectors, keys if usable else None, [Finding("queries-left-out", n) for n in table.notes]
 

@@ -10,6 +10,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
+from asktwice.files.decoding import decode
 from asktwice.model.errors import InputError
 from asktwice.stores.probing import Case, Data, Language, Point, without
 
@@ -61,8 +62,7 @@ def _reading(path: Path) -> Iterator[None]:
 
 
 def _text(path: Path) -> str:
-    content = path.expanduser().read_bytes()
-    return content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    return decode(path.expanduser().read_bytes(), "it")
 
 
 def _json(text: str) -> Any:

@@ -14,11 +14,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asktwice.files.base import ID_COLUMNS
-from asktwice.files.chunk import Chunk
+from asktwice.files.chunk import PANDAS_INDEX, Chunk
 from asktwice.files.columns import as_list, named, vector_columns, vectors_of
 from asktwice.files.fields import Fields, cells_at
 from asktwice.files.formats import locate
-from asktwice.files.memory import PANDAS_INDEX, InMemory
+from asktwice.files.memory import InMemory
 from asktwice.files.shards import FileSet, head_of
 from asktwice.filters import Filter
 from asktwice.filters.evaluate import MISSING
@@ -108,7 +108,7 @@ class FileRows(RowSource):
         per: str | None = None,
     ) -> None:
         """With no `metric`, the rows must all have length 1."""
-        self._files = FileSet(head.files, None if head.chunk.main else column)
+        self._files = FileSet(head.files, None if head.chunk.main else column, has_ids=bool(key))
         self._first = head.chunk
         self._key, self._where, self._per, self._must_be_unit = key, where, per, metric is None
         self.metric, self.key_name = metric or Metric.COSINE, key or "number"

@@ -448,3 +448,20 @@ def test_a_log_with_nothing_to_replay_says_why(docs, log):
     log.write_text(write(log).read_text().replace("LIMIT 10", "LIMIT 10 FOR SHARE"))
     outcome = asktwice("recall", docs.target, "--traffic", log)
     assert (outcome.code, "nothing-to-replay" in outcome.out, "write or lock" in outcome.out) == (3, True, True)
+
+
+def test_a_log_in_another_code_page_is_never_asked_with_garbled_values(docs, log):
+    docs.run("UPDATE docs SET body = 'café' WHERE tenant = 1")
+    write(log, f"SELECT id FROM docs WHERE body = 'café' {ORDER}")
+    log.write_bytes(log.read_text().encode("latin1"))
+    assert replay(docs, log).json["traffic"]["left_out"] == {"garbled": 1}
+    named = replay(docs, log, "--encoding", "latin1").json
+    assert named["traffic"]["measured"] == 2 and all(result["recall"] for result in named["results"])
+
+
+def test_an_integer_that_pandas_wrote_as_a_float_is_bound_as_an_integer(docs, tmp_path):
+    (queries := tmp_path / "q.csv").write_text(
+        "customer,v\n" + "".join(f'{tenant}.0,"{literal(query)}"\n' for query, tenant in questions(20))
+    )
+    outcome = asktwice("recall", docs.target, "--statement", OWN, "--queries", queries, "--json", "--no-diagnose")
+    assert outcome.result["queries"] == 20 and outcome.result["recall"]

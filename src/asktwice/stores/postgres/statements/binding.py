@@ -21,6 +21,7 @@ from asktwice.stores.protocol import Question
 _VECTOR_NAMES = ("query", "vector", "embedding", "q", "query_vector", "query_embedding")
 _VECTOR = re.compile(r"'\[[-+.,\deE ]+\]'")
 _COMPARISON = re.compile(r"""(?i)(\w+)["')]*(?:::\w+)?\s*(?:[<>=!@&~]+|i?like|in)\s*(?:any|all)?\s*\(?\$(\d+)""")
+_INTEGER_TYPES = (20, 21, 23)  # by oid
 _OF_VECTORS = """
     SELECT n FROM unnest($1::int8[]) WITH ORDINALITY AS u(type, n) JOIN pg_catalog.pg_type ON pg_type.oid = u.type::oid
     WHERE typname IN ('vector', 'halfvec', 'sparsevec') ORDER BY n"""
@@ -37,6 +38,8 @@ class Written:
         names = parameter_names(self.text)
         types = transaction.parameter_types(self.numbered)
         self.vectors = [names[record["n"] - 1] for record in transaction.records(_OF_VECTORS, types)]
+        # pandas writes 6 as 6.0 in a column with a blank, which no integer takes.
+        self.whole = {name for name, oid in zip(names, types, strict=False) if oid in _INTEGER_TYPES}
         self.compared: dict[str, str] = {}  # the column or JSON key that a numbered parameter is compared with
         # With a vector in $1, another may come from a column, and the rest take the columns in order.
         if self.vectors and all(map(str.isdigit, names)) and ("1" not in self.vectors or self.text != own):
@@ -59,7 +62,7 @@ class Binding:
 
     def __init__(self, written: Written, table: Table, limit_slots: Sequence[int] = ()) -> None:
         self.text, self.argument, self._table = written.text, written.argument, table
-        self._names, self._compared = written.names, written.compared
+        self._names, self._compared, self._whole = written.names, written.compared, written.whole
         limit = outer_limit(self.text)
         self.fixed_limit = int(limit) if limit and limit.isdigit() else None
         self.depth_name = limit[1:] if limit and limit.startswith(":") else "k"
@@ -145,7 +148,8 @@ class Binding:
                 return self._table.spaces.judged.codec.text(query.value)
             if name in self._depth_names:
                 return str(depth)
-            return _literal(cells.get(bound.get(name, "")))
+            text = _literal(cells.get(bound.get(name, "")))
+            return text and text.removesuffix(".0") if name in self._whole else text
 
         return [value(name) for name in self._names]
 
