@@ -10,7 +10,7 @@ import typer
 
 import asktwice
 from asktwice import cli
-from asktwice.cli.flags import ARGUMENTS, as_flags
+from asktwice.cli.flags import ARGUMENTS, as_flags, running
 
 SOURCE = Path(asktwice.__file__).parent
 # These run a command line, or add flags to another program's.
@@ -50,6 +50,27 @@ def test_every_argument_that_a_message_names_becomes_a_flag_that_exists():
     mentioned |= {
         name for path in SOURCE.rglob("*.py") for name in re.findall(r'ArgumentError\(\s*"(\w+)"', path.read_text())
     }
-    has_a_flag = {name for name in mentioned if f"--{name.replace('_', '-')}" in FLAGS}
-    assert has_a_flag - {"format"} <= set(ARGUMENTS)
+    assert mentioned - set(ARGUMENTS) == {"format", "mask", "target", "embedding_function"}  # only in Python
     assert {as_flags(f"`{name}=`") for name in ARGUMENTS} <= FLAGS
+
+
+def test_every_command_that_a_message_or_a_page_gives_exists_with_its_flags():
+    root = Path(__file__).parents[1]
+    pages = [path.read_text() for path in (root / "README.md", *root.glob("docs/*.md"))]
+    sources = [text for path in SOURCE.rglob("*.py") for text in texts(path)]
+    lines = re.findall(r"(?ms)^```sh$(.*?)^```", "\n".join(pages))
+    given = re.findall(r"(?m)(?:^|&& )asktwice ([a-z][^\n#&|]*)", "\n".join(lines))
+    given += re.findall(r"(?:`|\b[Rr]un:? |with |Use )asktwice ([a-z][^`\n#&|.,;]*)", "\n".join(pages + sources))
+    commands = cli._flags_by_command([])
+    wrong = []
+    for words in map(str.split, given):
+        own = commands.get(" ".join(words[:2]), commands.get(words[0]))
+        named = {word for word in words if re.fullmatch("--[a-z-]+", word)} - {"--help"}
+        if own is None or named - own:
+            wrong.append(" ".join(words))
+    assert len(given) > 50 and not wrong
+
+
+def test_a_flag_that_the_running_command_lacks_is_given_with_one_that_has_it():
+    with running(["diff", "a"], cli._flags_by_command):
+        assert as_flags("Give `base=FILE`, or `key=`.") == "Give asktwice recall --base FILE, or --key."

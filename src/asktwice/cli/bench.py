@@ -8,6 +8,7 @@ import typer
 from asktwice.cli.options import AtLeast, Encoding, Seed, text
 from asktwice.cli.output import Output
 from asktwice.cli.spread import spread
+from asktwice.cli.writes import confirm_databases, places_of
 from asktwice.jobs.bench import Phase
 from asktwice.model.encoding import takes_encoding
 from asktwice.model.errors import InputError, Refusal
@@ -95,7 +96,9 @@ def bench(
     keys = ",".join(per) if per else None
     picking = Picking(index=index, queries=queries, query_column=query_column, per=keys, sample=sample, seed=seed)
     store = source_store(spec)
-    out.protect(spec, queries, store.name.partition(":")[2] if store else None)
+    out.protect(spec, spec.partition(":")[0], queries, *places_of(spec if store else None, *targets))
+    if not dry_run:
+        confirm_databases("bench", *targets)
     only_dropping = set(orders.phases) == {Phase.DROP}
     with out.progress() as progress:
         try:

@@ -9,6 +9,7 @@ from asktwice.cli.options import AtLeast, Encoding, Seed, text
 from asktwice.cli.output import Format, Output
 from asktwice.cli.question import DrawnSource
 from asktwice.cli.spread import spread
+from asktwice.cli.writes import modules_of, places_of
 from asktwice.model.errors import InputError
 
 
@@ -59,7 +60,7 @@ def diff(
 
     if out.format not in (Format.TEXT, Format.JSON):
         raise InputError(f"diff has no --format {out.format}. Use --json or --html.")
-    out.protect(a.partition(":")[2], b and b.partition(":")[2], asked.queries)
+    out.protect(*places_of(a, b), *modules_of(asked.embed, asked.embed_b), asked.queries)
     arguments = {name.rstrip("_"): value for name, value in vars(asked).items()}
     with out.progress() as progress, redirect_stdout(sys.stderr):  # what a user's model prints is no part of the report
         report = diff(a, b, **arguments, progress=progress)

@@ -1,7 +1,10 @@
 """Messages write an argument as Python does, such as `max_scan='1GiB'`. Here that becomes --max-scan 1GiB."""
 
 import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import fields, is_dataclass, replace
+from functools import cache
 from typing import Any, TypeVar, cast
 
 Report = TypeVar("Report")
@@ -19,11 +22,36 @@ ARGUMENTS = """
 _MENTION = re.compile(rf"`({'|'.join(ARGUMENTS)})=([^`]*)`")
 _PROSE = ("message", "remedy", "notes", "note", "source")
 
+FlagsOf = Callable[[Sequence[str]], dict[str, set[str]]]
+_running: list[tuple[tuple[str, ...], FlagsOf]] = []
+
+
+@contextmanager
+def running(arguments: Sequence[str], flags_of: FlagsOf) -> Iterator[None]:
+    """`flags_of` gives each command's flags: of those that its arguments name, or else of all."""
+    _running.append((tuple(arguments[:2]), cache(flags_of)))
+    try:
+        yield
+    finally:
+        _running.pop()
+
+
+def _owned(flag: str, text: str) -> str:
+    """Commands share code, so a message may name a flag that this one lacks. Then say which has it."""
+    if not _running:
+        return flag
+    words, flags_of = _running[-1]
+    if any(flag in flags_of(words).get(" ".join(words[:count]), ()) for count in (1, 2)):
+        return flag
+    owners = [command for command, flags in flags_of(()).items() if flag in flags]
+    is_said = any(re.search(rf"(`|asktwice |[Rr]un |to ){command}\b", text) for command in owners)
+    return flag if is_said or not owners else f"asktwice {owners[0]} {flag}"
+
 
 def as_flags(text: str) -> str:
     def flag(mention: re.Match[str]) -> str:
         name, value = mention[1], re.sub(r"^\{'(.*)': (.*)\}$", r"\1=\2", mention[2]).replace("'", "")
-        spelt = "-k" if name == "k" else f"--{name.replace('_', '-')}"
+        spelt = _owned("-k" if name == "k" else f"--{name.replace('_', '-')}", text)
         return spelt if value in ("", "True") else f"{spelt} {value}"
 
     return _MENTION.sub(flag, text)

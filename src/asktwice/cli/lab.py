@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from asktwice.cli.options import Json, Seed
+from asktwice.cli.writes import protect
 
 
 def lab(
@@ -21,6 +22,7 @@ def lab(
     from asktwice.lab import write_lab
     from asktwice.report.data import to_json
 
+    protect([output], ())
     page = write_lab(output, seed)
     if json:
         print(to_json([page]))

@@ -14,6 +14,7 @@ import typer
 from asktwice.cli.flags import with_flags
 from asktwice.cli.options import Json
 from asktwice.cli.question import Question
+from asktwice.cli.writes import Place, modules_of, places_of, protect
 from asktwice.model.errors import InputError, Refusal
 
 if TYPE_CHECKING:
@@ -52,14 +53,14 @@ class Output:
     def _form(self) -> Format:
         return Format.JSON if self.json else self.format
 
-    def protect(self, *inputs: Path | str | None) -> None:
-        for path in filter(None, (self.output, self.html)):
-            if any(os.path.realpath(path) == os.path.realpath(other) for other in inputs if other):
-                raise InputError(f"{path} is an input of this command. Name another file for the report.")
+    def protect(self, *inputs: Place) -> None:
+        protect((self.output, self.html), inputs)
 
     def run(self, command: Callable[..., "Report[Any]"], target: str, question: Question, **own: Any) -> NoReturn:
         """Call the function of the same name, and show its report."""
-        self.protect(target.partition(":")[2], *question.files)
+        self.protect(
+            *places_of(target, own.get("scratch")), *modules_of(question.search, question.embed), *question.files
+        )
         # What a user's search prints must not land in the report.
         with self.progress() as progress, redirect_stdout(sys.stderr):
             report = command(target, **question.arguments, **own, progress=progress)

@@ -4,6 +4,7 @@ from typing import Annotated
 import typer
 
 from asktwice.cli.options import Json, Seed
+from asktwice.cli.writes import confirm_databases, places_of, protect
 
 
 def probe(
@@ -35,6 +36,8 @@ def probe(
     from asktwice.report import probe as report
     from asktwice.report import probe_files
 
+    protect([html], [cases, known, *places_of(*targets)])
+    confirm_databases("probe", *targets)
     probe_files.check_places(repro, html)
     with show_progress() as progress:
         result = run(targets, examples=examples, seed=seed, cases=cases, known=known, like=like, progress=progress)

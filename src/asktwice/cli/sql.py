@@ -5,6 +5,7 @@ import typer
 
 from asktwice.cli.options import Json
 from asktwice.cli.question import Target
+from asktwice.cli.writes import confirm_databases
 
 if TYPE_CHECKING:
     from asktwice.stores.postgres.in_database.install import Change
@@ -24,6 +25,7 @@ def install(target: Target = "", json: Json = False) -> None:
     """Install the functions, or upgrade them in place. Needs no superuser."""
     from asktwice.stores.postgres.in_database.install import install
 
+    confirm_databases("sql install", target)
     _report(install(target), json)
 
 
@@ -32,6 +34,7 @@ def uninstall(target: Target = "", json: Json = False) -> None:
     """Remove the functions, with their baselines and history."""
     from asktwice.stores.postgres.in_database.install import uninstall
 
+    confirm_databases("sql uninstall", target)
     _report(uninstall(target), json)
 
 

@@ -35,7 +35,9 @@ def vector_column(chunk: Chunk, role: Role, column: str | None) -> str | None:
         raise InputError(f"{chunk.path} has no column {column!r}. Use one of: {listed}.")
     if len(found) > 1:
         listed = ", ".join(map(repr, found))
-        raise InputError(f"{chunk.path} has several vector columns: {listed}. Pick one with `{role.argument}=`.")
+        raise InputError(
+            f"{chunk.path} has several vector columns: {listed}. Keep one, or pick it with `{role.argument}=`."
+        )
     return found[0] if found else None
 
 

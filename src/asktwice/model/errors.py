@@ -3,6 +3,7 @@
 A message writes an argument as Python does, in backticks: `where=`, or `k=5`. The command line makes flags of them.
 """
 
+from asktwice.model.secrets import redact_mistyped
 from asktwice.model.verdict import Finding
 
 
@@ -11,6 +12,9 @@ class InputError(ValueError):
 
     The message is one line that names the cause and the remedy.
     """
+
+    def __str__(self) -> str:
+        return redact_mistyped(super().__str__())
 
 
 class ArgumentError(InputError):
@@ -21,7 +25,7 @@ class ArgumentError(InputError):
         self.argument, self.cause = argument, cause
 
     def __str__(self) -> str:
-        return f"`{self.argument}=`: {self.cause}"
+        return redact_mistyped(f"`{self.argument}=`: {self.cause}")
 
 
 class Refusal(Exception):

@@ -84,6 +84,8 @@ class _Parser:
         return match[1] or ""
 
     def _fault(self, cause: str, at: int | None = None) -> InputError:
+        if "@" in self._spec:  # the cause would quote a part of what may be a password
+            return InputError(f"{self._spec} is no file, and no dataset with a selector. Check the path.")
         return InputError(
             f"Selector error at position {self._at if at is None else at} of {self._spec!r}: {cause}. "
             "Write a profile's name, or conditions such as size=10m,selectivity<0.01."

@@ -35,14 +35,15 @@ def parse_target(target: str) -> dict[str, Any]:
             "TARGET is neither a URL like postgresql://user@host:5432/db nor a libpq string like "
             f"'host=... dbname=...'. {_ENCODE}"
         ) from None
-    if target.startswith("postgresql://") and _password_spilled(keywords):
+    if target.startswith("postgresql://") and _password_spilled(target, keywords):
         raise InputError(f"The URL's host, port or database cannot be told from its password. {_ENCODE}")
     return keywords
 
 
-def _password_spilled(keywords: dict[str, Any]) -> bool:
+def _password_spilled(url: str, keywords: dict[str, Any]) -> bool:
     host, port, database = (str(keywords.get(name, "")) for name in ("host", "port", "dbname"))
-    return "@" in host[1:] or not re.fullmatch(r"[\d,]*", port) or ("@" in database and "user" not in keywords)
+    in_path = "@" in database and bool(re.search(r"//[^/]*:.*/.*@", url))
+    return "@" in host[1:] or not re.fullmatch(r"[\d,]*", port) or in_path
 
 
 def name_of(keywords: dict[str, Any]) -> str:
