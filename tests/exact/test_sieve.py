@@ -99,6 +99,16 @@ def test_a_mask_of_any_density_is_kept(metric, share):
     assert np.array_equal(found.ids, brute_force(base, queries, 6, metric, mask))
 
 
+@pytest.mark.parametrize("shift", [0, 100])
+@pytest.mark.parametrize("metric", ["cosine", "l2", "ip"])
+def test_rows_that_few_queries_may_have_are_screened_unrounded(metric, shift):
+    rng = np.random.default_rng(4)
+    base, queries = (rng.standard_normal((rows, 40), np.float32) + shift for rows in (3000, 200))
+    mask = rng.integers(40, size=(200, 1)) == rng.integers(40, size=3000)
+    found = exact_search(base, queries, 6, metric, mask=mask)
+    assert np.array_equal(found.ids, brute_force(base, queries, 6, metric, mask))
+
+
 @pytest.mark.parametrize("metric", ["l2", "l1"])
 def test_a_selective_mask_costs_only_its_matches(metric, work):
     rng = np.random.default_rng(5)

@@ -48,12 +48,16 @@ def _call(name: str, *arguments: Any) -> int:
 def _flatten(value: Any, flat: list[int | float]) -> Any:
     """Append what is passed for a value, and return its kind."""
     if isinstance(value, np.ndarray):
-        if not (value.flags.c_contiguous and value.flags.aligned and value.dtype.isnative):
+        flags, element = value.flags, value.dtype
+        if not (flags.c_contiguous and flags.aligned and element.isnative):
             raise ValueError("A kernel reads only C-ordered, aligned arrays in the machine's byte order.")
-        flat += (value.ctypes.data, *value.shape)
-        return value.dtype.char, value.ndim
+        # The first way is several times quicker, and this runs under the GIL.
+        is_plain = flags.writeable and value.size
+        flat.append(ctypes.addressof(ctypes.c_char.from_buffer(value.data)) if is_plain else value.ctypes.data)
+        flat += value.shape
+        return element.char, value.ndim
     if isinstance(value, tuple):
-        return type(value), *(_flatten(part, flat) for part in value)
+        return type(value), *[_flatten(part, flat) for part in value]
     flat.append(float(value) if isinstance(value, float) else int(value))
     return type(flat[-1])
 

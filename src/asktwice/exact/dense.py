@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from asktwice.exact import sieve, sifting
+from asktwice.exact import masks, sieve, sifting
 from asktwice.exact.arrays import Allowed, Positions, Screened
 from asktwice.exact.bounds import Bounds
 from asktwice.exact.compiled import kernels
@@ -52,6 +52,7 @@ class DenseTile:
         self.has_sieve = bool(byte_products()) and metric is not Metric.L1 and vectors.shape[1] <= sieve.MOST_DIMENSIONS
         self._moved: dict[type, tuple[Screened, Floats]] = {}
         self._coded: tuple[sieve.Coded, Floats] | None = None
+        self._in_bytes = False
 
     def norms(self, rows: Positions) -> Floats:
         wanted = np.zeros(len(self._norms), np.bool_)
@@ -96,15 +97,16 @@ class DenseTile:
         """Screen and select in one step, for as many of the queries as that pays."""
         # The queries are rounded once, so their frame serves every tile. Under ip they are not centred.
         frame = self._row_frame if self._metric is Metric.IP else queries._query_frame
-        if self._coded is None:
+        if self._coded is None or not (self._in_bytes or allowed.size):
             products, by = byte_products(), factors(self._metric, self._lengths, frame.scale, of_queries=False)
             assert products is not None
-            self._coded = sifting.code_rows(
-                self._values, self._lengths, by, frame.centre, not products.vnni, self._scratch
-            )
+            self._in_bytes = not allowed.size or masks.count(allowed) > sifting.FEW_A_ROW * allowed.shape[1]
+            in_runs = not products.vnni if self._in_bytes else None
+            self._coded = sifting.code_rows(self._values, self._lengths, by, frame.centre, in_runs, self._scratch)
         (coded, row_squares), (panels, query_squares) = self._coded, queries._panels
         bounds = self._bounds(_NO_SCORES, queries, which, query_squares[which], rows, row_squares, edges, frame)
-        return sifting.sift(panels, which.start, coded.starting_at(rows.start), bounds, k, allowed, self._scratch)
+        coded = coded.starting_at(rows.start)
+        return sifting.sift(panels, which.start, coded, self._in_bytes, bounds, k, allowed, self._scratch)
 
     def screens(self, queries: Self, which: slice, rows: slice, edges: Floats) -> Iterator[Bounds]:
         # Once float32 has been too coarse for this tile, it is not tried again.
@@ -173,7 +175,7 @@ class DenseTile:
         sizes = np.sort(np.clip(norms[norms > 0], 1 / SAFE_LENGTH, SAFE_LENGTH))
         scale = float(np.ldexp(1.0, -np.frexp(sizes[len(sizes) // 2])[1])) if len(sizes) else 1.0
         sample = self._values[spread] * factors(self._metric, norms, scale, of_queries=False)[:, None]
-        centre = np.clip(np.sort(sample, axis=0)[len(sample) // 2], -SAFE_LENGTH, SAFE_LENGTH)
+        centre = np.clip(np.sort(sample.T.copy())[:, len(sample) // 2], -SAFE_LENGTH, SAFE_LENGTH)
         helps = np.median(np.square(sample - centre).sum(axis=1)) < WORTH_CENTRING * np.median(
             np.square(sample).sum(axis=1)
         )

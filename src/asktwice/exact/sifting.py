@@ -17,6 +17,8 @@ PRODUCT_COST = 12
 # Pairs that a panel may waste whatever its size, since falling back has a price too.
 SPARE_PAIRS = 1024
 FEW_MATCHES = 24
+# Up to this many matches of a mask for each row, their float32 products cost less than rounding the rows.
+FEW_A_ROW = 12
 MOST_SURVIVORS = 2**18
 _MOVE_THEM = np.array([np.inf])  # as lengths, since a panel has no factors
 
@@ -32,9 +34,9 @@ def _room(moved: Singles, by: Floats, size: int, scratch: Scratch, name: str = "
 
 
 def code_rows(
-    values: Screened, lengths: Floats, by: Floats, centre: Floats, in_runs: bool, scratch: Scratch
+    values: Screened, lengths: Floats, by: Floats, centre: Floats, in_runs: bool | None, scratch: Scratch
 ) -> tuple[Coded, Floats]:
-    """Moved and rounded, with the squares of their moved lengths."""
+    """Moved and rounded, with the squares of their moved lengths. With `in_runs` None they are only moved."""
     size = len(values) + max(BLOCK_ROWS, PANEL)
     if values.dtype == np.float32 and not centre.any() and _are_plain(lengths) and _are_plain(by * lengths):
         coded, squares, centre = _room(values, by, size, scratch), (by * lengths) ** 2, centre[:0]
@@ -42,7 +44,10 @@ def code_rows(
         moved, squares = scratch.array("sifted", values.shape, np.float32), np.empty(len(values))
         coded = _room(moved, np.ones(len(values)), size, scratch)
     coded.terms[len(values) :] = 0, 0, 0, np.inf
-    kernels.quantise(values, by, centre, coded, squares, in_runs)
+    if in_runs is not None:
+        kernels.quantise(values, by, centre, coded, squares, in_runs)
+    elif len(centre):
+        kernels.scale_and_centre(values, by, centre, coded.moved, squares)
     return coded, squares
 
 
@@ -68,7 +73,7 @@ class Sifted:
 
 
 def sift(
-    queries: Panels, first: int, rows: Coded, bounds: Bounds, k: int, allowed: Allowed, scratch: Scratch
+    queries: Panels, first: int, rows: Coded, in_bytes: bool, bounds: Bounds, k: int, allowed: Allowed, scratch: Scratch
 ) -> Sifted:
     """The survivors of the queries from `first`, by `bounds` that lack only their scores."""
     size = len(bounds.row_low)
@@ -86,7 +91,8 @@ def sift(
         lanes[1],
         scratch.array("heaps", (PANEL, min(k, size)), np.float64),
     )
-    budget, reached = Budget(SPARE_PAIRS, PRODUCT_COST, MEASURE_COST, FEW_MATCHES), np.empty(1, np.int32)
+    few = FEW_MATCHES if in_bytes else PANEL * BLOCK_ROWS  # which is every block of a mask
+    budget, reached = Budget(SPARE_PAIRS, PRODUCT_COST, MEASURE_COST, few), np.empty(1, np.int32)
     low, high = bounds.row_low, bounds.row_high
     count = kernels.sift(queries, first, bounds.bars, bounds.widths, rows, low, high, allowed, budget, work, reached)
     return Sifted(pairs[0, :count], pairs[1, :count], int(reached[0]))
