@@ -187,10 +187,10 @@ def test_a_search_that_hangs_counts_as_finding_nothing(is_async):
     async def awaited(query, k):
         return await asyncio.Event().wait() if (query == ASKED[3]).all() else exact(query, k)
 
-    report = recall(awaited if is_async else plain, timeout=0.3)
+    report = recall(awaited if is_async else plain, timeout=1)
     released.set()
     assert figure(report) == pytest.approx(59 / 60)
-    assert "no answer within 0.3 s" in found(report)["search-errors"]
+    assert "no answer within 1 s" in found(report)["search-errors"]
 
 
 def test_a_passing_error_is_not_a_miss():

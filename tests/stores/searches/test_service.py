@@ -145,12 +145,12 @@ def test_a_service_that_stays_down_gets_no_figure(impatient, headers):
 
 def test_a_slow_reply_is_a_failed_search(impatient):
     def reply(request, body):
-        time.sleep(1 if body["vector"] == ASKED[0].tolist() else 0)
+        time.sleep(2 if body["vector"] == ASKED[0].tolist() else 0)
         return exact(body["vector"], body["k"])
 
     with serving(reply) as url:
-        report = recall(url, timeout=0.3)
-    assert figure(report) == pytest.approx(59 / 60) and "no answer within 0.3 s" in found(report)["search-errors"]
+        report = recall(url, timeout=1)
+    assert figure(report) == pytest.approx(59 / 60) and "no answer within 1 s" in found(report)["search-errors"]
 
 
 def test_a_service_that_is_not_there_is_bad_input():

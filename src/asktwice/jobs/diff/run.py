@@ -17,7 +17,10 @@ from asktwice.model.verdict import Finding, Verdict, worst
 from asktwice.stores.corpus import Census, Export
 from asktwice.stores.protocol import Context
 
-_NO_METRIC = "neither side has an index to say which distance ranks the rows."
+_NO_METRIC = (
+    "neither side has an index to say which distance ranks the rows, and their lengths are not so near 1 "
+    "(within 0.00001) that the usual distances agree."
+)
 _UNASKABLE = ("null-keys", "repeated-keys", "no-rows")
 
 

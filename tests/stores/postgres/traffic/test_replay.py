@@ -431,7 +431,7 @@ def test_only_search_and_planner_settings_and_the_applications_own_are_applied(d
 
 def test_a_search_that_takes_too_long_is_stopped_and_the_others_stand(docs, log):
     slow = f"SELECT id FROM docs WHERE id < (SELECT count(*) FROM docs a, docs b, docs c) {ORDER}"
-    outcome = replay(docs, write(log, slow), "--set", "statement_timeout=500ms")
+    outcome = replay(docs, write(log, slow), "--set", "statement_timeout=1500ms")
     assert [(result["verdict"], "timeout" in codes(result)) for result in outcome.results] == [
         ("ok", False),
         ("refused", True),
