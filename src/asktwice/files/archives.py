@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from asktwice.files.binary import NPY_DAMAGE, npy_blocks, npy_header, refuse_pickles, rows_per_chunk
 from asktwice.files.chunk import UNNAMED, WHOLE, Chunk, Part, Role, reading
 from asktwice.files.objects import File
+from asktwice.files.sparse import read_sets
 from asktwice.model.errors import InputError
 
 _Shapes = dict[str, tuple[int, ...]]
@@ -52,6 +53,9 @@ def read_hdf5(path: File, role: Role, column: str | None, part: Part = WHOLE) ->
     with reading(path, KeyError, RuntimeError), ExitStack() as stack:
         source = path if isinstance(path, Path) else stack.enter_context(path.open("rb"))
         file = stack.enter_context(h5py.File(source, "r"))
+        if role in (Role.BASE, Role.QUERIES) and str(_plain(file.attrs.get("type"))) == "sparse":
+            yield from read_sets(path, file, column or role.value[0], part)
+            return
 
         def blocks(name: str, step: int) -> Iterator[NDArray[Any]]:
             array = file[name].asstr() if h5py.check_string_dtype(file[name].dtype) else file[name]

@@ -2,8 +2,10 @@
 
 import math
 import os
+import re
 import struct
 from collections.abc import Iterator
+from pathlib import PurePath
 from tokenize import TokenError
 from typing import IO, Any
 
@@ -30,6 +32,14 @@ BIN_TYPES: dict[str, np.dtype[Any]] = {
 }
 BIN_HEADER = struct.Struct("<II")
 NPY_DAMAGE = (ValueError, EOFError, SyntaxError, TokenError)
+_CROP = re.compile(r"\.crop_nb_(\d+)$")  # big-ann's name for the first rows of a file
+_BIG_ANN_FLOATS = re.compile(r"(wikipedia|openai)_(base|query)\.bin")
+
+
+def suffix_of(path: File) -> str:
+    """The suffix that tells a file's format."""
+    name = _CROP.sub("", path.name)
+    return ".fbin" if _BIG_ANN_FLOATS.fullmatch(name) else PurePath(name).suffix.lower()
 
 
 def rows_per_chunk(row_bytes: int) -> int:
@@ -38,7 +48,7 @@ def rows_per_chunk(row_bytes: int) -> int:
 
 def read_xvec(path: File, role: Role, column: str | None, part: Part = WHOLE) -> Iterator[Chunk]:
     """Each row is its length as an int32, then its values."""
-    element, size = XVEC_TYPES[path.suffix.lower()], size_of(path)
+    element, size = XVEC_TYPES[suffix_of(path)], size_of(path)
     with reading(path), path.open("rb") as file:
         width = int.from_bytes(file.read(4), "little", signed=True)
         stride = 4 + width * element.itemsize
@@ -68,14 +78,16 @@ def read_xvec(path: File, role: Role, column: str | None, part: Part = WHOLE) ->
 
 def read_bin(path: File, role: Role, column: str | None, part: Part = WHOLE) -> Iterator[Chunk]:
     """Two uint32 for the shape, then the values. A truth may go on with as many float32 distances."""
-    element = BIN_TYPES.get(path.suffix.lower(), BIN_TYPES[".ibin"])
-    if path.suffix.lower() not in BIN_TYPES and role is not Role.NEIGHBOURS:
+    element = BIN_TYPES.get(suffix := suffix_of(path), BIN_TYPES[".ibin"])
+    if suffix not in BIN_TYPES and role is not Role.NEIGHBOURS:
         raise InputError(f"{path} does not say what its values are. Rename it to {', '.join(BIN_TYPES)}.")
     with reading(path), path.open("rb") as file:
         if (size := size_of(path) - BIN_HEADER.size) < 0:
             raise truncated(path, 0)
         rows, width = BIN_HEADER.unpack(file.read(BIN_HEADER.size))
         stride = width * element.itemsize
+        if (crop := _CROP.search(path.name)) and size <= int(crop[1]) * stride:
+            rows = int(crop[1])  # big-ann's tool rewrites the header, and a download of a range does not
         if size < rows * stride:
             raise truncated(path, size // stride, rows)
         if role is Role.NEIGHBOURS and element == np.int32 and rows * stride < size <= 2 * rows * stride:
@@ -86,7 +98,7 @@ def read_bin(path: File, role: Role, column: str | None, part: Part = WHOLE) -> 
             return
         if size > rows * stride or not width:
             cause = f"the file does not end after the {rows:,} rows of {width:,} that its header promises."
-            raise fault(path, rows, f"{cause} Check that it is {path.suffix}, or export it again.")
+            raise fault(path, rows, f"{cause} Check that it is {suffix}, or export it again.")
         yield from _row_major(path, file, rows, width, element, part)
 
 

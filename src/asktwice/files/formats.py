@@ -4,11 +4,14 @@ import glob
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
-from asktwice.files import archives, binary, delimited, log_format, memory, parquet, text
+from asktwice.files import archives, binary, delimited, log_format, memory, parquet, sparse, text
+from asktwice.files.benchmarks import find_benchmark
 from asktwice.files.chunk import WHOLE, Chunk, Part, Role, reading
 from asktwice.files.objects import File, StoredObject, find_objects, is_url, size_of
+from asktwice.files.sidecars import sidecar_of, with_sidecar
 from asktwice.model.errors import InputError
 
 Reader = Callable[[File, Role, str | None], Iterator[Chunk]]
@@ -20,6 +23,7 @@ SEEKING: dict[Reader, Callable[[File, Role, str | None, Part], Iterator[Chunk]]]
         binary.read_npy,
         binary.read_xvec,
         binary.read_bin,
+        sparse.read_csr,
         archives.read_hdf5,
         parquet.read_parquet,
         memory.read_memory,
@@ -29,6 +33,7 @@ SEEKING: dict[Reader, Callable[[File, Role, str | None, Part], Iterator[Chunk]]]
 _BY_SUFFIX: dict[str, Reader] = {
     ".npy": binary.read_npy,
     ".npz": archives.read_npz,
+    ".csr": sparse.read_csr,
     ".json": text.read_json,
     **dict.fromkeys(binary.XVEC_TYPES, binary.read_xvec),
     **dict.fromkeys((*binary.BIN_TYPES, ".bin"), binary.read_bin),
@@ -45,7 +50,8 @@ _BY_OPENING: dict[bytes, Reader] = {
 }
 # In a folder these are more likely to describe the data than to be it.
 _DESCRIPTIONS = (".txt", ".json")
-_KNOWN = ".npy, .npz, .fvecs and its family, .fbin and its family, .hdf5, .parquet, .jsonl or .csv"
+_MANIFESTS = ("dataset.yaml", "knn_entries.yaml")
+_KNOWN = ".npy, .npz, .fvecs and its family, .fbin and its family, .csr, .hdf5, .parquet, .jsonl or .csv"
 
 
 def expand(source: str | os.PathLike[str]) -> list[Path]:
@@ -67,12 +73,21 @@ def expand(source: str | os.PathLike[str]) -> list[Path]:
     return sorted(found, key=_natural)
 
 
-def locate(source: str | memory.InMemory) -> Sequence[File]:
-    """Like `expand`, but the set may also be a URL or a glob in object storage, or be in memory."""
+def locate(source: str | memory.InMemory, role: Role = Role.BASE) -> Sequence[File]:
+    """Like `expand`, but the set may also be a benchmark's, a URL or a glob in object storage, or be in memory."""
     if not isinstance(source, str):
         return [source]
+    if benchmark := find_benchmark(source):
+        return benchmark.base() if role is Role.BASE else [benchmark.queries()]
     if not is_url(source):
-        return expand(source)
+        files = expand(source)
+        asked = [file for file in files if file.stem.lower() in ("queries", "query")]
+        if role is Role.BASE and 0 < len(asked) < len(files):
+            raise InputError(
+                f"The base {source} takes in the queries' file {asked[0].name}. "
+                "Pick the base's files with a quoted glob, such as 'base-*.parquet'."
+            )
+        return files
     if not (found := find_objects(source)):
         raise InputError(f"{StoredObject(source)} matches no object. Check the URL; a set of objects is a glob.")
     return sorted(found, key=_natural)
@@ -80,11 +95,16 @@ def locate(source: str | memory.InMemory) -> Sequence[File]:
 
 def names_objects(source: str) -> bool:
     """Whether a URL is of vector files rather than of a dataset: it is a glob, or ends as a format does."""
-    suffix = StoredObject(source).suffix.lower()
+    suffix = binary.suffix_of(StoredObject(source))
     return is_url(source) and (bool(set(source) & set("*?[")) or (suffix in _BY_SUFFIX and suffix != ".json"))
 
 
 def _in_folder(folder: Path) -> list[Path]:
+    if manifest := next((name for name in _MANIFESTS if (folder / name).is_file()), None):
+        raise InputError(
+            f"{folder} is a vectordata dataset, and only a file of vectors is read here. "
+            f"Give the file that its {manifest} names for the base or the queries."
+        )
     files = [
         file
         for file in folder.rglob("*")
@@ -109,12 +129,12 @@ def _natural(path: File) -> tuple[list[int | str], str]:
 def _recognise(path: File) -> Reader | None:
     if isinstance(path, memory.InMemory):
         return memory.read_memory
-    if isinstance(path, StoredObject) and (reader := _BY_SUFFIX.get(path.suffix.lower())):
+    if isinstance(path, StoredObject) and (reader := _BY_SUFFIX.get(binary.suffix_of(path))):
         return reader  # which spares a request
     with reading(path), path.open("rb") as file:
         opening = file.read(64)
     by_content = (reader for magic, reader in _BY_OPENING.items() if opening.startswith(magic))
-    return next(by_content, _BY_SUFFIX.get(path.suffix.lower()))
+    return next(by_content, _BY_SUFFIX.get(binary.suffix_of(path)))
 
 
 def reader_of(path: File, role: Role) -> Reader:
@@ -132,7 +152,9 @@ def read_chunks(files: Sequence[File], role: Role, column: str | None = None, pa
             if not size_of(path):
                 raise InputError(f"{path} is empty. Copy or export it again.")
         if (reader := reader_of(path, role)) in SEEKING:
-            yield from SEEKING[reader](path, role, column, part)
+            read = partial(SEEKING[reader], path, role, column)
+            sidecar = sidecar_of(path) if role is Role.BASE else None
+            yield from with_sidecar(sidecar, read, part) if sidecar else read(part)
         else:
             chunks = reader(path, role, column)
             yield from (chunk.since(part.start) for chunk in chunks if chunk.first + chunk.rows > part.start)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from asktwice.files.benchmarks import find_benchmark
 from asktwice.files.chunk import Role
 from asktwice.files.columns import as_list, vector_column, vectors_of
 from asktwice.files.formats import locate, read_chunks
@@ -33,7 +34,7 @@ def read_queries(path: str | InMemory, column: str | None = None) -> QueryTable:
     columns: dict[str, list[Any]] = {}
     notes: list[str] = []
     rows, name = 0, None
-    for chunk in read_chunks(locate(path), Role.QUERIES, column):
+    for chunk in read_chunks(locate(path, Role.QUERIES), Role.QUERIES, column):
         if not chunk.first:
             name = vector_column(chunk, Role.QUERIES, column)
             if rows and bool(blocks) != (name is not None):
@@ -49,6 +50,8 @@ def read_queries(path: str | InMemory, column: str | None = None) -> QueryTable:
         notes += chunk.notes
     if not rows or not (blocks or columns):
         raise InputError(f"{path} holds no queries. Give a file with at least one.")
+    if (benchmark := find_benchmark(path)) and (filters := benchmark.filters(rows)):
+        columns["filter"] = filters
     return QueryTable(_stack(blocks) if blocks else None, columns, tuple(notes), chunk.untyped)
 
 

@@ -18,7 +18,7 @@ _USUAL_NAMES = (QUESTION, "query", "text", "questions", "queries", "query_text",
 
 def read_questions(path: str | InMemory, column: str | None = None) -> QueryTable:
     """A .txt file has no header, unless `column` says that it is a table."""
-    files = locate(path)
+    files = locate(path, Role.QUERIES)
     if column is None and all(isinstance(file, Path) and file.suffix.lower() in (".txt", "") for file in files):
         columns, untyped = {QUESTION: [line for file in files for line in _lines(file)]}, False
     else:
@@ -51,7 +51,7 @@ def _lines(path: File) -> list[str]:
 def _table(path: str | InMemory) -> tuple[dict[str, list[Any]], bool]:
     columns: dict[str, list[Any]] = {}
     rows, untyped = 0, False
-    for chunk in read_chunks(locate(path), Role.QUERIES):
+    for chunk in read_chunks(locate(path, Role.QUERIES), Role.QUERIES):
         for name, cells in chunk.columns.items():
             if name != chunk.main:
                 columns.setdefault(name, [None] * rows).extend(as_list(cells))

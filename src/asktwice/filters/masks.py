@@ -3,7 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from asktwice.filters import Filter, tree
 from asktwice.filters.evaluate import MISSING, holds, kind_of, look_up
-from asktwice.model.vectors import Block
+from asktwice.model.vectors import Block, Ids
 
 Mask = NDArray[np.bool_]
 # Pairs of a filter and a row that are evaluated at one time, so that they stay in the processor's cache.
@@ -95,7 +95,23 @@ class _Column:
             spans = np.array([self._span(one.operator, one.value) for one in conditions], self._ranks.dtype)
             # Unsigned, so a rank below the span wraps round to one above it.
             return np.asarray(self._ranks - spans[:, :1] < spans[:, 1:] - spans[:, :1])
+        if all(type(one) is tree.Has for one in conditions):
+            mask = np.zeros((len(conditions), len(self._ranks)), bool)
+            for line, one in enumerate(conditions):
+                if (rows := self._holders.get((kind_of(one.value), one.value))) is not None:
+                    mask[line, rows] = True
+            return mask
         return np.array([self._held(one) for one in conditions]).take(self._ranks, axis=1)
+
+    @cached_property
+    def _holders(self) -> dict[tuple[type, tree.Scalar], Ids]:
+        """The rows whose list holds each value. Sets of tags seldom repeat, so their ranks save nothing."""
+        rows = defaultdict(list)
+        for row, rank in enumerate(self._ranks.tolist()):
+            for value in cell if isinstance(cell := self._values[rank], list | tuple) else ():
+                if (kind := kind_of(value)) is not object and value == value:
+                    rows[kind, value].append(row)
+        return {key: np.array(found) for key, found in rows.items()}
 
     def _span(self, sign: str, wanted: tree.Scalar) -> tuple[int, int]:
         low, high = self._spans.get(kind_of(wanted), (0, 0)) if wanted == wanted else (0, 0)

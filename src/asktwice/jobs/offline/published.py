@@ -1,8 +1,9 @@
-"""A dataset's published truth, in the form of a file of neighbours."""
+"""A dataset's or a benchmark's published truth, in the form of a file of neighbours."""
 
 from pathlib import Path
 
 from asktwice.datasets import is_spec, open_profile
+from asktwice.files.benchmarks import find_benchmark
 from asktwice.files.chunk import Chunk
 from asktwice.files.neighbours import NeighbourFile, read_neighbours
 from asktwice.model.errors import InputError
@@ -13,7 +14,7 @@ def open_neighbours(source: str, facet: str | None, progress: Progress | None) -
     if not is_spec(source):
         if facet:
             raise InputError(f"`facet=` picks a dataset's truth, but {source} is a file. Drop it.")
-        return read_neighbours(source)
+        return read_neighbours(str(benchmark.truth) if (benchmark := find_benchmark(source)) else source)
     profile = open_profile(source, progress=progress)
     truth = profile.truth(facet)
     count = len(truth.ids)

@@ -15,7 +15,8 @@ from asktwice.datasets.manifest.declarations import BASE
 from asktwice.exact.merge import merge
 from asktwice.files import QueryTable
 from asktwice.files.base import IdColumn, id_name
-from asktwice.files.chunk import fault
+from asktwice.files.benchmarks import find_benchmark
+from asktwice.files.chunk import Role, fault
 from asktwice.files.columns import named
 from asktwice.files.eligible import Eligibility
 from asktwice.files.fields import Fields, on_payloads
@@ -24,6 +25,8 @@ from asktwice.files.neighbours import QUERY_COLUMNS, Key, to_key
 from asktwice.files.objects import File
 from asktwice.files.own import FILTER, K, own_cells, read_filters, read_ks
 from asktwice.files.shards import START, FileSet, Position, Shard
+from asktwice.files.sidecars import sidecar_of
+from asktwice.files.stamps import stamp
 from asktwice.filters.masks import Masks
 from asktwice.jobs.offline.checkpoint import Checkpoint
 from asktwice.jobs.offline.sources import Sources
@@ -49,7 +52,7 @@ class Scan:
         if self._profile and (sources.column or sources.id_column):
             raise InputError(f"{self._profile} is a dataset, whose rows have no columns. Drop the column options.")
         self.base_files = [] if self._profile else locate(sources.base)
-        self.query_files = [] if is_spec(sources.queries) else locate(sources.queries)
+        self.query_files = [] if is_spec(sources.queries) else locate(sources.queries, Role.QUERIES)
         if len(self.base_files) > 1 and (shared := _common(self.base_files, self.query_files)):
             raise InputError(
                 f"The base {sources.base} takes in the queries' file {shared.name}. "
@@ -116,7 +119,8 @@ class Scan:
     def digest(self, k: int) -> str:
         """Of all that the result of `run` depends on."""
         base: object = [str(path.absolute()) for path in self.base_files]
-        stamps = self._files.stamps
+        sidecars = filter(None, dict.fromkeys(map(sidecar_of, self.base_files)))
+        stamps = [*self._files.stamps, *map(stamp, sidecars)]
         if self._profile:
             base, stamps = self._profile.entry.facets[BASE], list(datasets.stamps(self._profile).values())
         queries = self.queries
@@ -137,10 +141,12 @@ class Scan:
         ).hexdigest()
 
     def dataset_files(self) -> list[Path]:
-        """Every file of the datasets that were named, which an output must not replace."""
-        manifests = [open_profile(s).manifest for s in {self._sources.base, self._sources.queries} if is_spec(s)]
+        """Every file of the datasets and benchmarks that were named, which an output must not replace."""
+        named = {self._sources.base, self._sources.queries}
+        manifests = [open_profile(source).manifest for source in named if is_spec(source)]
         facets = [facet for one in manifests for entry in one.profiles.values() for facet in entry.facets.values()]
-        return [path for facet in facets for source in facet.sources if (path := Path(source.path)).is_file()]
+        files = [path for facet in facets for source in facet.sources if (path := Path(source.path)).is_file()]
+        return files + [file for benchmark in filter(None, map(find_benchmark, named)) for file in benchmark.files]
 
     def _first_rows(self) -> tuple[File, Vectors]:
         """Where the base starts, and no rows of its width and type."""
