@@ -11,10 +11,12 @@ import pyarrow.parquet as pq
 import pytest
 from playwright.sync_api import sync_playwright
 
+from asktwice.datasets.formats import pnode
+from asktwice.datasets.formats.slab import write_slab
 from asktwice.stores import loading
 from asktwice.stores.postgres.scratch import bench as postgres_bench
 from command import asktwice, codes, finding
-from parquet_set import ASKED, BASE, QUERIES, ROWS, bench, embeddings, write_set
+from parquet_set import ASKED, BASE, ON_LISTS, ON_OBJECTS, QUERIES, ROWS, TAGS, bench, embeddings, write_set
 
 WIDE = ("--set", "hnsw.ef_search=1000")
 
@@ -107,8 +109,56 @@ def test_postgres_means_by_a_filter_what_the_truth_does(db, tmp_path):
         "name < 'J' OR unused = TRUE",
         "name CONTAINS '1'",
         "shelf != 3.0",
+        "name IS MISSING OR shelf = 1",
+        "words CONTAINS 's 2' AND words < 'b 1'",
+        "meta.at.city IN ('c1', 'c2') AND NOT meta.floor = 1",
+        *(
+            f"{key} {test}"
+            for key in ("tags", "meta.at.zips")
+            for test in ("!= 3", "> 9", "IN (1, 8)", "NOT IN (1, 2)")
+        ),
+        *(f"{key} IS {state}" for key in ("tags", "meta.floor", "meta.at.zips") for state in ("NULL", "EMPTY")),
+        "meta.floor IS MISSING",
+        "NOT tags HAS 1",
+        *ON_LISTS,
+        *ON_OBJECTS,
     ]
-    assert judged(bench(write_set(tmp_path / "odd", filters * 10), db.target, "--build", "index=none").result) == 1
+    assert judged(bench(write_set(tmp_path / "odd", filters), db.target, "--build", "index=none").result) == 1
+    indexes = " ".join(text for (text,) in db.run("SELECT indexdef FROM pg_indexes WHERE schemaname = 'public'"))
+    assert "gin (tags)" in indexes and "btree ((((meta ->> 'floor'::text))::bigint))" in indexes
+
+
+@pytest.mark.parametrize(
+    ("target", "filters", "options"),
+    [
+        ("qdrant-edge:", [*ON_OBJECTS, "tags != 3", "tags > 9", "tags IN (1, 8)", "tags IS EMPTY"], ()),
+        ("lancedb:", [*ON_OBJECTS, "tags IN (1, 8)", "tags IS EMPTY"], ("--build", "index=IVF_FLAT")),
+        ("milvus-lite:", ON_OBJECTS, ("--build", "index=FLAT")),
+        ("chroma:", ["NOT tags HAS 1"], ("--set", "ef_search=500")),
+    ],
+)
+def test_predicates_on_lists_and_objects_run_on_the_stores_that_have_them(tmp_path, target, filters, options):
+    outcome = bench(write_set(tmp_path / "shop", [*ON_LISTS, *filters]), target, *options)
+    assert (outcome.code, outcome.result["errors"], outcome.result["ceiling"]) == (0, 0, 1), outcome.out
+    assert min(shape["recall"] for shape in outcome.result["by_shape"]) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("target", "filter", "says"),
+    [
+        ("chroma:", "meta.floor = 2", "cannot filter by a nested key"),
+        ("chroma:", "tags > 3", "no > for a list"),
+        ("faiss:", "tags HAS 3", "holds no lists"),
+        ("qdrant-edge:", "shelves = 3", "no column shelves"),
+        ("qdrant-edge:", "meta.roof = 3", "no column meta.roof"),
+        ("qdrant-edge:", "shelf HAS 3", "HAS is for lists"),
+        ("qdrant-edge:", "tags HAS 'a'", "compared with a column of type integer"),
+    ],
+)
+def test_a_predicate_that_cannot_run_is_not_blamed_on_the_ceiling(tmp_path, target, filter, says):
+    outcome = bench(write_set(tmp_path / "shop", [filter]), target)
+    assert (outcome.code, codes(outcome.json)) == (3, {"unsupported"})
+    assert says in finding(outcome.json, "unsupported")
 
 
 def test_a_nan_in_a_column_is_null_to_the_truth_and_to_every_engine(db, tmp_path):
@@ -367,7 +417,7 @@ def test_bad_input_is_exit_2_before_anything_is_created(db, hdf5, options, says)
 def test_a_vectordata_ladder_is_surveyed_then_run_from_its_profiles(db, spec, tmp_path):
     built = asktwice(
         "dataset", "build", tmp_path / "ladder", "--base", spec / "base-*.parquet",
-        "--queries", spec / "queries.parquet",
+        "--queries", spec / "queries.parquet", "--column", "embedding",
         "--metric", "l2", "-k", 10, "--sizes", 200,
     )  # fmt: skip
     assert built.code == 0, built.err
@@ -380,6 +430,20 @@ def test_a_vectordata_ladder_is_surveyed_then_run_from_its_profiles(db, spec, tm
     result = asktwice("bench", *asked, "--min-attainable", 0).result
     assert result["recall"]["value"] == pytest.approx(low["ceiling"]) == pytest.approx(result["ceiling"])
     assert (result["attainable_recall"]["value"], result["metric"], result["dimensions"]) == (1, "l2", 16)
+
+
+def test_a_vectordata_predicate_on_a_list_runs(spec, tmp_path):
+    inputs = ("--base", spec / "base-*.parquet", "--queries", spec / "queries.parquet", "--column", "embedding")
+    built = asktwice("dataset", "build", tmp_path / "d", *inputs, "--metric", "l2", "-k", 10, "--selectivity", 0.1)
+    assert built.code == 0, built.err
+    predicate = pnode.encode(pnode.Term("tags", "=", ("int",)), [3])
+    write_slab(tmp_path / "d/profiles/base/predicates-0.1.slab", [predicate] * QUERIES)
+    kept = np.flatnonzero([3 in (own or ()) for own in TAGS])
+    nearest = kept[np.linalg.norm(BASE[None, kept] - ASKED[:, None], axis=2).argsort()[:, :10]]
+    rows = np.insert(nearest, 0, 10, axis=1).astype("<i4")
+    rows.tofile(tmp_path / "d/profiles/1500-0.1/prefiltered_neighbor_indices.ivecs")
+    result = bench(f"{tmp_path}/d:1500-0.1", "qdrant-edge:").result
+    assert (judged(result), result["by_shape"][0]["name"]) == (1, "tags = ?")
 
 
 def test_the_reference_tools_own_dataset_runs(shared):

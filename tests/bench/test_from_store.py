@@ -53,6 +53,14 @@ def nearest(vectors, query, k=10):
     return vectors[np.argsort(np.linalg.norm(vectors - query, axis=1))[:k]]
 
 
+def test_a_list_is_copied_for_a_querys_own_filter(items, tmp_path):
+    items.run("UPDATE items SET tags = CASE shelf WHEN 0 THEN NULL WHEN 1 THEN '{}' ELSE ARRAY['a', zip] END")
+    picking = Picking(queries=write_queries(tmp_path / "q.parquet", filter=["tags HAS '3'"] * 4))
+    with from_store(open_store(items.target), picking, None, Metric.L2, Progress()) as workload:
+        assert np.array_equal(loaded(workload)[workload.truth[0]], nearest(VECTORS[SHELF == 3], ASKED[0]))
+    assert bench(items.target, "qdrant-edge:", "--queries", picking.queries).result["recall"]["value"] == 1
+
+
 def test_every_store_gives_the_same_copy_and_the_truth_of_each_querys_own_filter(items, tmp_path):
     pq.write_table(arrow_rows()[::-1], tmp_path / "items.parquet")
     table = lancedb.connect(tmp_path / "lance").create_table("items", arrow_rows())

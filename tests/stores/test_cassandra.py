@@ -14,7 +14,7 @@ from asktwice.conformance import StoreConformance
 from asktwice.stores.cassandra.client import connect, parse_target
 from cassandra_node import cassandra_node
 from command import asktwice, finding
-from parquet_set import bench, write_set
+from parquet_set import FILTERS, ON_LISTS, bench, write_set
 from postgres_kit import eventually, noise
 from proxies import cutting_proxy
 from tls_kit import Authority
@@ -154,17 +154,19 @@ def test_a_workload_is_loaded_and_each_shape_is_prepared_once(node, cql, tmp_pat
         listed = cql.execute("SELECT query_string FROM system.prepared_statements")
         return [text for (text,) in listed if "asktwice_vector ANN OF" in text]
 
-    spec = write_set(tmp_path / "shop")
+    spec = write_set(tmp_path / "shop", [*ON_LISTS, "meta.floor = 2", *FILTERS[:6]])
     result = bench(spec, node, "--set", "limit=200", "--concurrency", 2).result
     assert (result["errors"], result["embedded"], result["engine_version"]) == (0, False, "Cassandra 5.0.5")
     assert result["judged_recall"]["value"] > 0.97
-    assert len(prepared()) == 3
+    assert len(prepared()) == 8
     cql.execute(f"DELETE FROM asktwice.{result['index']} WHERE asktwice_id IN (3, 4)")
     assert "1,498 of 1,500" in finding(bench(spec, node, "--phase", "search").result, "partial-load")
     assert bench(spec, node, "--phase", "drop").code == 0
     refused = bench(write_set(tmp_path / "or", ["shelf = 1 OR shelf = 2", "shelf IN (1, 2)"] * 30), node).json
     assert "no OR" in finding(refused, "unsupported")
     assert "no IN" in finding(refused, "unsupported")
+    refused = bench(write_set(tmp_path / "deep", ["meta.at.city = 'c1'"]), node).json
+    assert "a map holds single values of one type" in finding(refused, "unsupported")
 
 
 def test_what_a_node_would_refuse_or_ignore_is_said_before_the_load(node, tmp_path):

@@ -16,7 +16,7 @@ from asktwice.measure import reach
 from asktwice.stores.elastic.advice import ElasticWorkshop
 from command import asktwice, codes, finding
 from elastic_node import PASSWORD, elastic_node
-from parquet_set import bench, write_set
+from parquet_set import FILTERS, ON_LISTS, ON_OBJECTS, bench, write_set
 from proxies import http_proxy
 from tls_kit import Authority
 
@@ -597,10 +597,12 @@ def test_a_copy_of_an_index_is_benched_and_its_codes_are_counted_in_place_of_its
 
 def test_a_workload_is_loaded_searched_and_dropped(node, tmp_path, monkeypatch):
     monkeypatch.setattr(timings, "_path", lambda plan: tmp_path / "timings.json")
-    spec, options = write_set(tmp_path / "shop"), ("--build", "shards=2")
+    filters = [*ON_LISTS, *ON_OBJECTS, "tags IN (1, 8)", "tags > 9", "tags IS EMPTY", *FILTERS]
+    spec, options = write_set(tmp_path / "shop", filters), ("--build", "shards=2")
     settings = ("--set", widest(node), *("--set", "oversample=8") * (node.engine == "elasticsearch"))
     result = bench(spec, node.target, *options, *settings, "--concurrency", 2).result
     assert (result["errors"], result["embedded"], value(result) > 0.95) == (0, False, True)
+    assert min(shape["recall"] for shape in result["by_shape"]) > 0.6
     node("DELETE", f"/{result['index']}/_doc/3")
     assert "1,499 of 1,500" in finding(bench(spec, node.target, *options, "--phase", "search").result, "partial-load")
     assert (bench(spec, node.target, *options, "--phase", "drop").code, node("GET", "/asktwice*")) == (0, {})

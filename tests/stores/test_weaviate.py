@@ -21,7 +21,7 @@ from asktwice.model.errors import InputError
 from asktwice.stores.weaviate.client import connect, parse_target
 from asktwice.stores.weaviate.store import WeaviateStore
 from command import asktwice, codes, finding
-from parquet_set import bench, write_set
+from parquet_set import FILTERS, ON_LISTS, bench, write_set
 from postgres_kit import noise
 from proxies import grpc_proxy, http_proxy
 from stores import test_conformance
@@ -434,7 +434,10 @@ def test_a_workload_is_loaded_swept_and_dropped(clean, tmp_path):
     plain, build = write_set(tmp_path / "plain", None), ("--build", "maxConnections=6", "--build", "efConstruction=32")
     wide, narrow = bench(plain, clean.target, *build, "--sweep", "ef=300,10").results
     assert figure(narrow) < 0.93 < 0.97 < figure(wide) and "exact-plan" not in codes(wide)
-    filtered = bench(write_set(tmp_path / "shop"), clean.target, *build, "--concurrency", 2).result
+    on_lists = [*ON_LISTS, "tags IN (1, 8)", "tags > 9", "tags IS EMPTY", "words CONTAINS 's 2'"]
+    filtered = bench(
+        write_set(tmp_path / "shop", [*on_lists, *FILTERS]), clean.target, *build, "--concurrency", 2
+    ).result
     assert (filtered["errors"], figure(filtered), filtered["engine_version"]) == (0, 1, "Weaviate 1.35.2")
     assert "60 of 60 queries are answered by a scan" in finding(filtered, "exact-plan")
     assert bench(plain, clean.target, *build, "--phase", "drop").code == 0

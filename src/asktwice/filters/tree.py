@@ -1,7 +1,7 @@
 """The filter tree. `evaluate` says what each node means."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, TypeVar
 
 Key = tuple[str, ...]  # a top-level name, then the names within it
@@ -94,6 +94,15 @@ def fold(filter: Filter, combine: Callable[[str, list[_T]], _T], condition: Call
         return combine(
             "and" if isinstance(filter, And) else "or", [fold(part, combine, condition) for part in filter.parts]
         )
+    return condition(filter)
+
+
+def rewrite(filter: Filter, condition: Callable[[Condition], Filter]) -> Filter:
+    """The same filter, with something else in the place of each condition."""
+    if isinstance(filter, Not):
+        return Not(rewrite(filter.part, condition))
+    if isinstance(filter, And | Or):
+        return replace(filter, parts=tuple(rewrite(part, condition) for part in filter.parts))
     return condition(filter)
 
 

@@ -1,27 +1,26 @@
 """What a benchmark needs of an engine."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from functools import cached_property
+from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
 
-from asktwice.filters import Filter
+from asktwice.filters import Filter, tree
 from asktwice.model.errors import ArgumentError
 from asktwice.model.metric import Metric
 from asktwice.model.vectors import Ids
 from asktwice.model.verdict import Finding
+from asktwice.stores.columns import ColumnType, Field, by_key
 from asktwice.stores.protocol import Settings
 from asktwice.stores.scratch import MARK as MARK
 from asktwice.stores.scratch import Scratch
 from asktwice.stores.shapes import Shape
 
 ID, VECTOR = "asktwice_id", "asktwice_vector"
-
-ColumnType: TypeAlias = Literal["integer", "float", "text", "bool"]
 
 
 @dataclass(frozen=True)
@@ -36,6 +35,15 @@ class Layout:
     indexed: Sequence[str]  # the columns that predicates use
     build: Settings  # with the defaults filled in
     recipe: Any = None  # the engine's own account of the index, in place of `build`, which cannot say all
+    compound: Sequence[Field] = ()  # the lists, and the values within objects, that predicates use
+
+    @cached_property
+    def fields(self) -> Mapping[tree.Key, Field]:
+        return by_key(self.columns, self.compound)
+
+    @property
+    def indexed_fields(self) -> list[Field]:
+        return [*(self.fields[name,] for name in self.indexed), *self.compound]
 
 
 @dataclass(frozen=True)
@@ -45,11 +53,6 @@ class Slice:
     ids: Ids
     vectors: NDArray[Any]
     payloads: Sequence[dict[str, Any]]
-
-
-def cell(value: Any) -> Any:
-    """NaN is how a data frame spells a missing number, and engines disagree on how it compares."""
-    return None if isinstance(value, float) and math.isnan(value) else value
 
 
 @dataclass(frozen=True)
@@ -83,6 +86,9 @@ class BenchTarget(ABC):
     rows_a_batch = 1000
     most_writers = 64
     most_k = 10_000
+    on_lists: Collection[str] = ()  # the tests that mean on a list what they do to the reference, as `word_of` has them
+    has_as_equals = False  # its index on a list serves `=`, and not HAS
+    nests = False  # it filters by a key within an object
 
     def __init__(self, scratch: Scratch | None = None) -> None:
         """One that is made without a Scratch has its own name, `mark` and `drop`."""

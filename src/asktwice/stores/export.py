@@ -9,7 +9,7 @@ import re
 import shutil
 import sqlite3
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from typing import IO, Any, cast
@@ -25,14 +25,14 @@ from asktwice.model.progress import Progress
 from asktwice.model.secrets import redact
 from asktwice.model.sizes import format_size
 from asktwice.model.verdict import Finding
-from asktwice.stores.benching import ID, VECTOR, ColumnType, Slice, cell
+from asktwice.stores.benching import ID, VECTOR, Slice
+from asktwice.stores.columns import TYPE_OF, ColumnType, Field, cell
 from asktwice.stores.corpus import Census, Corpus
 from asktwice.stores.protocol import Index, Question, Scope, UserSearch
 from asktwice.stores.store import SeveralColumns, Store
 
 _ROWS_A_SLICE = 4000
 _BYTES_BESIDE_A_VECTOR = 100  # its entry in the list of rows, and in that list's index
-_KINDS: dict[type, ColumnType] = {int: "integer", float: "float", str: "text", bool: "bool"}
 _A_LOAD = re.compile(r"\basktwice_\w*_[0-9a-f]{8}$", re.IGNORECASE)
 _MORE_ROOM = "Point TMPDIR at a disk with room."
 
@@ -45,6 +45,7 @@ class Export:
     rows: int
     dimensions: int
     columns: Mapping[str, ColumnType]
+    lists: Sequence[Field]
     slices: Callable[[], Iterator[Slice]]  # until the copy is closed
     take: Callable[[Sequence[int]], Slice]  # likewise
     findings: Sequence[Finding]  # about which of the store's rows these are
@@ -57,11 +58,7 @@ def column_of(field: tree.Key) -> str:
 
 def on_columns(filter: Filter) -> Filter:
     """A filter on the store's fields, as it must be put to the copy."""
-    if isinstance(filter, tree.And | tree.Or):
-        return replace(filter, parts=tuple(map(on_columns, filter.parts)))
-    if isinstance(filter, tree.Not):
-        return tree.Not(on_columns(filter.part))
-    return replace(filter, key=(column_of(filter.key),))
+    return tree.rewrite(filter, lambda test: replace(test, key=(column_of(test.key),)))
 
 
 @contextmanager
@@ -73,10 +70,12 @@ def exported(
     progress: Progress,
     base: str | None = None,
     drawn: tuple[int, int] | None = None,
+    lists: Collection[tree.Key] = (),
 ) -> Iterator[Export]:
-    """The vectors that `index` names, with these scalar fields. The store is closed again before this yields.
+    """The vectors that `index` names, with these fields. The store is closed again before this yields.
 
-    `base` is for a corpus that reads it. With `drawn`, a count and a seed, only a uniform part is read.
+    Only those among `lists` may hold lists. `base` is for a corpus that reads it.
+    With `drawn`, a count and a seed, only a uniform part is read.
     """
     columns = {column_of(field): field for field in fields}
     if clash := [f for f in fields if columns[column_of(f)] != f or column_of(f) in (ID, VECTOR)]:
@@ -88,15 +87,17 @@ def exported(
     with closing(sqlite3.connect("")) as listing, tempfile.TemporaryFile() as vectors:
         with _from_the_store(), store.snapshot([chosen], scope, 1) as snapshot, snapshot.guarded():
             corpus = snapshot.corpus(chosen)
-            copy = _Copy(name, corpus, columns, listing, vectors, drawn and drawn[0])
+            copy = _Copy(name, corpus, columns, listing, vectors, drawn and drawn[0], lists)
             progress.start(f"Copying {name}")
             left_out = copy.read(progress, drawn)
             context = corpus.context(Census(copy.rows + left_out))
         message = f"{left_out:,} rows have no {copy.metric} distance, and were left out of the copy."
         findings = [*context.doubts, *context.findings, *[Finding("rows-left-out", message)] * bool(left_out)]
+        copied = copy.fields()
         yield Export(
             name=name, identity=copy.put_in_order(), metric=copy.metric, rows=copy.rows, dimensions=copy.dimensions,
-            columns=copy.columns(), slices=copy.slices, take=copy.take, findings=findings,
+            columns={field.key[0]: field.kind for field in copied if not field.is_list},
+            lists=[field for field in copied if field.is_list], slices=copy.slices, take=copy.take, findings=findings,
         )  # fmt: skip
 
 
@@ -145,6 +146,7 @@ class _Copy:
         listing: sqlite3.Connection,
         vectors: IO[bytes],
         rows: int | None,
+        lists: Collection[tree.Key],
     ) -> None:
         example = corpus.example()
         if not isinstance(example, np.ndarray) or example.dtype == bool or corpus.has_parts or not corpus.metric:
@@ -152,6 +154,8 @@ class _Copy:
         self._name, self._corpus, self._fields, self._listing, self._vectors = name, corpus, fields, listing, vectors
         self.metric, self.dimensions, self.rows = corpus.metric, len(example), 0
         self._kinds: dict[str, set[ColumnType]] = {column: set() for column in fields}
+        # Whether a column holds lists, once that is known.
+        self._is_list = {column: False for column, key in fields.items() if key not in lists}
         needed = (rows or corpus.cost().rows) * (4 * self.dimensions + _BYTES_BESIDE_A_VECTOR)
         if needed > (free := shutil.disk_usage(folder := tempfile.gettempdir()).free):
             raise InputError(
@@ -205,20 +209,31 @@ class _Copy:
         for (column, kinds), value in zip(self._kinds.items(), cells, strict=False):
             if value is None:
                 continue
-            kind = "float" if type(value) is int and not -(2**63) <= value < 2**63 else _KINDS.get(type(value))
-            if kind is None or (kinds and kind not in kinds and {kind, *kinds} != {"integer", "float"}):
-                held = "lists or objects" if kind is None else f"both {min(kinds)} and {kind} values"
-                raise InputError(
-                    f"{'.'.join(self._fields[column])} of {self._name} holds {held}. "
-                    "Filter by a field with one value of one type in each row."
-                )
-            kinds.add(kind)
+            is_list = self._is_list.setdefault(column, isinstance(value, list))
+            if is_list and not isinstance(value, list):
+                raise self._mixed(column, "both lists and single values")
+            for one in value if is_list else [value]:
+                kind = "float" if type(one) is int and not -(2**63) <= one < 2**63 else TYPE_OF.get(type(one))
+                if kind is None:
+                    raise self._mixed(column, "lists or objects")
+                if kinds and kind not in kinds and {kind, *kinds} != {"integer", "float"}:
+                    raise self._mixed(column, f"both {min(kinds)} and {kind} values")
+                kinds.add(kind)
         return json.dumps(cells)
 
-    def columns(self) -> dict[str, ColumnType]:
+    def _mixed(self, column: str, held: str) -> InputError:
+        return InputError(
+            f"{'.'.join(self._fields[column])} of {self._name} holds {held}. "
+            "Filter by a field with one value of one type in each row."
+        )
+
+    def fields(self) -> list[Field]:
         if empty := [".".join(self._fields[column]) for column, kinds in self._kinds.items() if not kinds]:
             raise InputError(f"No row of {self._name} has a value for {empty[0]}. Check the field's name.")
-        return {column: "float" if "float" in kinds else min(kinds) for column, kinds in self._kinds.items()}
+        return [
+            Field((column,), "float" if "float" in kinds else min(kinds), self._is_list[column])
+            for column, kinds in self._kinds.items()
+        ]
 
     def put_in_order(self) -> str:
         """Returns a hash of all the rows."""
@@ -244,5 +259,6 @@ class _Copy:
         floats = [column for column, kinds in self._kinds.items() if "float" in kinds]
         payloads = [dict(zip(self._fields, json.loads(cells), strict=True)) for _, cells in rows]
         for payload in payloads if floats else ():
-            payload.update({column: float(payload[column]) for column in floats if payload[column] is not None})
+            held = [column for column in floats if payload[column] is not None]
+            payload.update({column: np.array(payload[column], float).tolist() for column in held})
         return Slice(np.array(ids, np.int64), vectors, payloads)

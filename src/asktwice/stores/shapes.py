@@ -7,6 +7,7 @@ from typing import Any
 
 from asktwice.filters import Filter, Unsupported, tree
 from asktwice.filters.forms import key_text
+from asktwice.stores.columns import Field
 
 _TESTS = {
     tree.In: "IN (?)",
@@ -17,6 +18,7 @@ _TESTS = {
     tree.IsMissing: "IS MISSING",
     tree.IsEmpty: "IS EMPTY",
 }
+EVERY_TEST = (*tree.OPERATORS, *(text.rstrip(" (?)") for text in _TESTS.values()))
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,10 @@ class Shape:
     @property
     def fingerprint(self) -> str:
         return hashlib.sha256(self.text.encode()).hexdigest()[:12]
+
+
+def word_of(test: tree.Condition) -> str:
+    return test.operator if isinstance(test, tree.Compare) else _TESTS[type(test)].rstrip(" (?)")
 
 
 def shape_of(filter: Filter | None) -> Shape:
@@ -53,12 +59,15 @@ def combine(word: str, parts: list[str]) -> str:
     return f" {word.upper()} ".join(f"({part})" for part in parts) or ("TRUE" if word == "and" else "FALSE")
 
 
-def comparands(filter: Filter | None, columns: Mapping[str, str]) -> Iterator[Any]:
+def comparands(filter: Filter | None, fields: Mapping[tree.Key, Field]) -> Iterator[Any]:
     """Each value in the type of its column. A list is one comparand."""
     for test in tree.conditions(filter) if filter else ():
-        if len(test.key) > 1 or test.key[0] not in columns:
-            raise Unsupported(f"the records have no column {key_text(test.key)}")
-        kind = columns[test.key[0]]
+        if test.key not in fields:
+            held = "numbers, text or truth values, alone or in lists"
+            raise Unsupported(f"the records have no column {key_text(test.key)} that holds {held}")
+        if isinstance(test, tree.Has) and not fields[test.key].is_list:
+            raise Unsupported(f"HAS is for lists, and {key_text(test.key)} holds none")
+        kind = fields[test.key].kind
         if isinstance(test, tree.In | tree.NotIn):
             yield [_typed(value, kind) for value in test.values]
         elif isinstance(test, tree.Compare | tree.Has):

@@ -59,7 +59,7 @@ def from_store(
         if table and key.among(table.columns) is None:
             raise ArgumentError("per", f"the queries have no column {key.name}. Add it, with each query's value.")
     fields = sorted({*per, *(field for filter in own.values() for field in tree.fields(filter))})
-    with exported(store, picking.index, metric, fields, progress) as export:
+    with exported(store, picking.index, metric, fields, progress, lists=set(fields) - set(per)) as export:
         if table:
             queries, filters, findings = _given(export, table, own, picking)
             yield workload_of(export, queries, filters, k or DEFAULT_K, progress, findings)
@@ -128,8 +128,8 @@ def workload_of(
         progress.advance(len(part.ids))
     return Workload(
         name=export.name, identity=export.identity, metric=export.metric, rows=export.rows, columns=export.columns,
-        slices=export.slices, queries=queries, filters=filters, truth=oracle.finish().nearest.ids,
-        findings=(*findings, *export.findings),
+        compound=export.lists, slices=export.slices, queries=queries, filters=filters,
+        truth=oracle.finish().nearest.ids, findings=(*findings, *export.findings),
     )  # fmt: skip
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 
-from asktwice.filters import Unsupported, fields
+from asktwice.filters import Filter, Unsupported, fields, tree
 from asktwice.filters.forms import key_text
 from asktwice.jobs.bench.workload import Workload
 from asktwice.model.errors import ArgumentError, InputError, Refusal
@@ -15,7 +15,7 @@ from asktwice.stores.address import cause_of
 from asktwice.stores.benching import BenchTarget, Layout, Question
 from asktwice.stores.loading import Cargo
 from asktwice.stores.protocol import Settings
-from asktwice.stores.shapes import Shape, comparands, shape_of
+from asktwice.stores.shapes import Shape, comparands, shape_of, word_of
 
 _LONGEST_STEM = 24
 
@@ -121,7 +121,8 @@ def _plan(workload: Workload, target: BenchTarget, layout: Layout, sweep: Sequen
     for vector, filter in zip(workload.queries, workload.filters, strict=True):
         shape = shape_of(filter)
         try:
-            questions.append(Question(vector, filter, shape, list(comparands(filter, workload.columns))))
+            values = list(comparands(filter, layout.fields))
+            questions.append(Question(vector, filter and _as_sent(filter, target, layout), shape, values))
             statements.setdefault(shape, target.statement(layout, questions[-1], workload.k))
         except Unsupported as error:
             problems.setdefault(shape, str(error))
@@ -154,6 +155,23 @@ def _plan(workload: Workload, target: BenchTarget, layout: Layout, sweep: Sequen
     return Plan(workload, target, layout, questions, shapes, schema, sweep, varied)
 
 
+def _as_sent(filter: Filter, target: BenchTarget, layout: Layout) -> Filter:
+    """On a list, = and HAS mean the same, so a target gets the one that its index serves."""
+
+    def sent(test: tree.Condition) -> Filter:
+        field = layout.fields[test.key]
+        if field.is_nested and not target.nests:
+            raise Unsupported("it cannot filter by a nested key")
+        match test:
+            case tree.Has(key, value) | tree.Compare(key, "=", value) if field.is_list and "HAS" in target.on_lists:
+                return tree.Compare(key, "=", value) if target.has_as_equals else tree.Has(key, value)
+        if field.is_list and word_of(test) not in target.on_lists:
+            raise Unsupported(f"it has no {word_of(test)} for a list" if target.on_lists else "it holds no lists")
+        return test
+
+    return tree.rewrite(filter, sent)
+
+
 def _layout(workload: Workload, target: BenchTarget, build: Settings) -> Layout:
     used = {key[0] for filter in workload.filters if filter for key in fields(filter)}
     indexed = [name for name in workload.columns if name in used]
@@ -165,7 +183,11 @@ def _layout(workload: Workload, target: BenchTarget, build: Settings) -> Layout:
         dict(workload.columns),
         indexed,
         sorted(pair for pair in build.items() if pair not in unnamed),
+        *workload.compound,
     )
     stem = re.sub("[^a-z0-9]+", "_", workload.name.partition(":")[0].lower())[:_LONGEST_STEM].strip("_")
     name = f"asktwice_{stem}_{hashlib.sha256(repr(facts).encode()).hexdigest()[:8]}"
-    return Layout(name, workload.rows, workload.queries.shape[1], workload.metric, workload.columns, indexed, build)
+    return Layout(
+        name, workload.rows, workload.queries.shape[1], workload.metric, workload.columns, indexed, build,
+        compound=workload.compound,
+    )  # fmt: skip

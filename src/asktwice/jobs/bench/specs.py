@@ -15,6 +15,7 @@ from asktwice.datasets.manifest import declarations
 from asktwice.datasets.manifest.catalogs import CATALOGS, MANIFESTS
 from asktwice.datasets.manifest.selectors import split_spec
 from asktwice.datasets.remote.locations import is_document, normalise, within
+from asktwice.filters import Unsupported, fields
 from asktwice.jobs.bench.from_files import from_files, is_file_workload
 from asktwice.jobs.bench.from_store import Picking, from_store
 from asktwice.jobs.bench.workload import Workload
@@ -22,8 +23,10 @@ from asktwice.model.errors import ArgumentError, InputError, Refusal
 from asktwice.model.metric import Metric
 from asktwice.model.progress import Progress
 from asktwice.stores import open_store
-from asktwice.stores.benching import ColumnType, Slice, cell
+from asktwice.stores.benching import Slice
+from asktwice.stores.columns import TYPE_OF, ColumnType, Field, by_key, payload_of
 from asktwice.stores.engines import find_engine, split_target
+from asktwice.stores.shapes import comparands
 from asktwice.stores.store import Store
 
 _ROWS_TO_LOOK_AT = 256
@@ -33,7 +36,6 @@ _DECLARED: dict[str, ColumnType] = {
     "text": "text",
     "bool": "bool",
 }
-_SEEN: dict[type, ColumnType] = {int: "integer", float: "float", str: "text", bool: "bool"}
 
 
 def source_store(spec: str) -> Store | None:
@@ -73,6 +75,7 @@ def open_workloads(
 
 def _attainable(workload: Workload, min_attainable: float) -> Workload:
     if workload.ceiling < min_attainable:
+        _require_fitting_filters(workload)
         raise Refusal(
             "low-ceiling",
             f"Too few rows match the filters: a perfect engine would read {workload.ceiling:.3f} on "
@@ -80,6 +83,17 @@ def _attainable(workload: Workload, min_attainable: float) -> Workload:
             "Lower `k=`, or give `min_attainable=0` for a smoke run.",
         )
     return workload
+
+
+def _require_fitting_filters(workload: Workload) -> None:
+    """A filter on a field that is not loaded, or with a value of another type, matches nothing."""
+    loaded = by_key(workload.columns, workload.compound)
+    for query, filter in enumerate(workload.filters):
+        try:
+            list(comparands(filter, loaded))
+        except Unsupported as error:
+            message = f"The filter of query {query} cannot run on {workload.name}: {error}."
+            raise Refusal("unsupported", message, "Correct the filter, or the column.") from None
 
 
 def _from_dataset(
@@ -107,19 +121,23 @@ def _from_profile(profile: datasets.Profile, k: int | None, metric: Metric | Non
     some = min(profile.base_count, _ROWS_TO_LOOK_AT)
     records = [comparable(record) for record in profile.records(0, some)] if profile.has(declarations.METADATA) else []
     columns: dict[str, ColumnType] = {}
+    lists, used = [], {key for filter in filters if filter for key in fields(filter)}
     for field in profile.layout.fields if records else ():
-        seen = next((type(record[field.name]) for record in records if record.get(field.name) is not None), list)
-        if kind := _DECLARED.get(field.type) or _SEEN.get(seen):
+        seen = next((record[field.name] for record in records if record.get(field.name) not in (None, [])), None)
+        if kind := _DECLARED.get(field.type) or TYPE_OF.get(type(seen)):
             columns[field.name] = kind
+        elif (field.name,) in used and isinstance(seen, list) and (kind := TYPE_OF.get(type(seen[0]))):
+            lists.append(Field((field.name,), kind, is_list=True))
+    keys = list(by_key(columns, lists))
     base = profile.facet(declarations.BASE)
     identity = hashlib.sha256(profile.vectors(0, some).tobytes() + repr((base.declaration, records)).encode())
 
     def slices() -> Iterator[Slice]:
         for rows in profile.blocks():
-            payloads = [{name: cell(payload.get(name)) for name in columns} for payload in rows.payloads]
+            payloads = [payload_of(payload, keys) for payload in rows.payloads]
             yield Slice(rows.ids, rows.vectors.astype(np.float32), payloads)
 
     return Workload(
         name=str(profile), identity=identity.hexdigest(), metric=metric, rows=profile.base_count, columns=columns,
-        slices=slices, queries=queries, filters=filters, truth=truth,
+        compound=lists, slices=slices, queries=queries, filters=filters, truth=truth,
     )  # fmt: skip

@@ -11,7 +11,8 @@ from asktwice.filters import Filter
 from asktwice.model.metric import Metric
 from asktwice.model.vectors import NO_ROW, Ids
 from asktwice.model.verdict import Finding
-from asktwice.stores.benching import ColumnType, Slice
+from asktwice.stores.benching import Slice
+from asktwice.stores.columns import ColumnType, Field
 
 DEFAULT_K = 10  # where no published truth says
 
@@ -23,6 +24,7 @@ class Workload:
     metric: Metric
     rows: int
     columns: Mapping[str, ColumnType]
+    compound: Sequence[Field]  # the lists, and the values within objects, that the filters use
     slices: Callable[[], Iterator[Slice]]
     queries: NDArray[Any]
     filters: Sequence[Filter | None]  # one for each query

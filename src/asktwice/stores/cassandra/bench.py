@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from asktwice.filters import Unsupported
 from asktwice.model.errors import ArgumentError
 from asktwice.stores.address import require
 from asktwice.stores.benching import ID, MARK, VECTOR, Batch, BenchTarget, Layout, Question, Search
@@ -32,6 +33,7 @@ class CassandraBench(BenchTarget):
     engine = "cassandra"
     setting_names = ("limit",)
     rows_a_batch, most_k = 250, MOST_RESULTS
+    on_lists, nests = ("HAS",), True
 
     def __init__(self, scratch: CassandraScratch) -> None:
         super().__init__(scratch)
@@ -54,7 +56,7 @@ class CassandraBench(BenchTarget):
 
     def schema(self, layout: Layout) -> list[str]:
         table = self._table(layout)
-        columns = "".join(f", {quote_name(name)} {_TYPES[kind]}" for name, kind in layout.columns.items())
+        columns = "".join(f", {quote_name(name)} {kind}" for name, kind in _columns(layout).items())
         # A node takes these two only with -Dcassandra.sai.vector.allow_custom_parameters, so defaults go unsaid.
         options = {name: value for name, value in layout.build.items() if value != self.build_defaults[name]}
         options["similarity_function"] = SIMILARITIES[layout.metric]
@@ -64,12 +66,13 @@ class CassandraBench(BenchTarget):
             "WITH replication = {'class': 'SimpleStrategy', 'replication_factor': 1}",
             f"CREATE TABLE IF NOT EXISTS {table} ({ID} bigint PRIMARY KEY, {VECTOR} vector<float, {layout.dimensions}>"
             f"{columns}) WITH comment = '{MARK}'",
-            *(index.format(layout.name, n, table, quote_name(name)) for n, name in enumerate(layout.indexed)),
+            *(index.format(layout.name, n, table, on) for n, on in enumerate(_indexed(layout))),
             index.format(layout.name, "v", table, VECTOR) + f" WITH OPTIONS = {options}",
         ]
 
     def statement(self, layout: Layout, question: Question, k: int) -> str:
-        where = f" WHERE {translate(question.filter, lambda _: '?', with_ann=True)}" if question.filter else ""
+        asked = question.filter and translate(question.filter, lambda _: "?", with_ann=True, types=_columns(layout))
+        where = f" WHERE {asked}" if asked else ""
         return f"SELECT {ID} FROM {self._table(layout)}{where} ORDER BY {VECTOR} ANN OF ? LIMIT {k}"
 
     def create(self, layout: Layout) -> None:
@@ -92,19 +95,20 @@ class CassandraBench(BenchTarget):
 
     @contextmanager
     def writer(self, layout: Layout) -> Iterator[Callable[[Batch], None]]:
-        names = [ID, VECTOR, *map(quote_name, layout.columns)]
+        columns = _columns(layout)
+        names = [ID, VECTOR, *map(quote_name, columns)]
         markers = ", ".join("?" * len(names))
         insert = prepare(self._session, f"INSERT INTO {self._table(layout)} ({', '.join(names)}) VALUES ({markers})")
         run = require("cassandra.concurrent", "cassandra").execute_concurrent_with_args
         unset = require("cassandra.query", "cassandra").UNSET_VALUE  # a null would write a tombstone
 
+        def held(cell: Any) -> Any:
+            cell = {key: one for key, one in cell.items() if one is not None} if isinstance(cell, dict) else cell
+            return unset if cell in (None, [], {}) else cell
+
         def write(batch: Batch) -> None:
             rows = [
-                (
-                    row,
-                    vector_bytes(vector),
-                    *(unset if payload.get(name) is None else payload[name] for name in layout.columns),
-                )
+                (row, vector_bytes(vector), *(held(payload.get(name)) for name in columns))
                 for row, vector, payload in zip(batch.ids, batch.vectors, batch.payloads, strict=True)
             ]
             run(self._session, insert, rows, _WRITES_AT_ONCE)
@@ -122,7 +126,7 @@ class CassandraBench(BenchTarget):
 
     def unbuilt(self, layout: Layout) -> str | None:
         ready = sum(queryable and not building for _, queryable, building, _ in self._states(layout))
-        wanted = len(layout.indexed) + 1
+        wanted = len(_indexed(layout)) + 1
         return None if ready >= wanted else f"only {ready} of its {wanted} indexes can be queried"
 
     @contextmanager
@@ -137,3 +141,18 @@ class CassandraBench(BenchTarget):
             return [row[0] for row in rows][:k]
 
         yield search
+
+
+def _columns(layout: Layout) -> dict[str, str]:
+    """An object is a map."""
+    columns: dict[str, str] = {}
+    for (name, *within), field in layout.fields.items():
+        kind = ("map<text, {}>" if within else "list<{}>" if field.is_list else "{}").format(_TYPES[field.kind])
+        if columns.setdefault(name, kind) != kind or within[1:] or (within and field.is_list):
+            raise Unsupported(f"a map holds single values of one type, and {name} has others")
+    return columns
+
+
+def _indexed(layout: Layout) -> list[str]:
+    on = (("ENTRIES({})" if f.is_nested else "{}").format(quote_name(f.key[0])) for f in layout.indexed_fields)
+    return list(dict.fromkeys(on))

@@ -52,7 +52,7 @@ def _entry(filter: tree.Condition, spell: Callable[[Any], str], column_type: str
     name, entry = filter.key
     if re.fullmatch(_TEXT, held[1]) and not isinstance(filter.value, str):
         raise Unsupported(f"{name} holds text, so its values go in single quotes")
-    return f"{quote_name(name)}[{spell(entry)}] = {spell(filter.value)}"
+    return f"{quote_name(name)}[{literal(entry)}] = {spell(filter.value)}"
 
 
 def _require_one_range_a_column(filter: Filter) -> None:

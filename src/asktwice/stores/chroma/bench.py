@@ -16,6 +16,7 @@ class ChromaBench(CollectionBench):
     engine = "chroma"
     setting_names = ("ef_search",)
     translate = staticmethod(translate)
+    on_lists = ("HAS",)
 
     def __init__(self, scratch: Scratch) -> None:
         super().__init__(scratch)
@@ -43,7 +44,8 @@ class ChromaBench(CollectionBench):
         return ChromaStore(self.name).only(self._client, layout.name)
 
     def write(self, layout: Layout, batch: Batch) -> None:
-        payloads = [{name: cell for name, cell in row.items() if cell is not None} or None for row in batch.payloads]
+        absent: tuple[Any, ...] = (None, [])  # Chroma holds neither
+        payloads = [{name: cell for name, cell in row.items() if cell not in absent} or None for row in batch.payloads]
         collection = self._client.get_collection(layout.name, embedding_function=None)
         collection.upsert(list(map(str, batch.ids)), batch.vectors, payloads)
 

@@ -15,6 +15,7 @@ from asktwice.stores.passing import CutOff, or_busy
 from asktwice.stores.protocol import Settings
 from asktwice.stores.replies import denial
 from asktwice.stores.scratch import Scratch
+from asktwice.stores.shapes import EVERY_TEST
 
 _TYPES = {"integer": "long", "float": "double", "text": "keyword", "bool": "boolean"}
 # The first of each is the default. OpenSearch's own, faiss, needs native libraries that not every build has.
@@ -23,6 +24,8 @@ _KINDS = {"elasticsearch": ("int8_hnsw", "hnsw", "int4_hnsw", "bbq_hnsw"), "open
 
 class ElasticBench(CollectionBench):
     translate = staticmethod(translate)
+    # Its != and NOT IN ask that no element matches, where the reference's ask that some element does not.
+    on_lists, nests = set(EVERY_TEST) - {"!=", "NOT IN"}, True
     build_ranges = {"m": (2, 512), "ef_construction": (2, 3200), "shards": (1, 1024)}  # noqa: RUF012
 
     def __init__(self, scratch: Scratch) -> None:
@@ -66,7 +69,7 @@ class ElasticBench(CollectionBench):
 
     def _definition(self, layout: Layout) -> dict[str, Any]:
         vector, settings = layout.recipe or self._recipe(layout)
-        columns = {name: {"type": _TYPES[kind]} for name, kind in layout.columns.items()}
+        columns = {".".join(key): {"type": _TYPES[field.kind]} for key, field in layout.fields.items()}
         mappings = {"_meta": {"made_by": MARK}, "properties": {VECTOR: vector, **columns}}
         return {"settings": {"index": settings}, "mappings": mappings}
 

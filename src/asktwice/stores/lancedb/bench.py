@@ -8,11 +8,13 @@ import pyarrow as pa
 
 from asktwice.model.metric import Metric
 from asktwice.stores.address import require
-from asktwice.stores.benching import ID, MARK, VECTOR, Batch, Layout, one_of
+from asktwice.stores.benching import ID, MARK, VECTOR, Batch, Layout, Question, one_of
 from asktwice.stores.collection import Collection, Key
 from asktwice.stores.collection.bench import CollectionBench
+from asktwice.stores.columns import Field
 from asktwice.stores.lancedb.filters import translate
 from asktwice.stores.lancedb.store import LanceStore
+from asktwice.stores.probing import compact
 from asktwice.stores.protocol import Settings
 from asktwice.stores.scratch import Scratch
 
@@ -34,6 +36,7 @@ class LanceBench(CollectionBench):
     setting_names = ("nprobes", "refine_factor", "ef")
     rows_a_batch, most_writers = 20_000, 1  # each batch is a fragment
     translate = staticmethod(translate)
+    on_lists, nests = ("HAS", "IN", "IS NULL", "IS EMPTY"), True
 
     def __init__(self, scratch: Scratch) -> None:
         super().__init__(scratch)
@@ -62,16 +65,21 @@ class LanceBench(CollectionBench):
         return f"the index is {kind}" if name == "ef" and "HNSW" not in kind else None
 
     def _schema(self, layout: Layout) -> Any:
-        columns = [(name, _TYPES[kind]) for name, kind in layout.columns.items()]
         vector = pa.list_(pa.float32(), layout.dimensions)
-        return pa.schema([(ID, pa.int64()), (VECTOR, vector), *columns], {"made_by": MARK})
+        return pa.schema(
+            [(ID, pa.int64()), (VECTOR, vector), *_columns(list(layout.fields.values()))], {"made_by": MARK}
+        )
 
     def schema(self, layout: Layout) -> list[str]:
         return [
             f"table {layout.name} ({', '.join(f'{field.name} {field.type}' for field in self._schema(layout))})",
-            *(f"BTree index on {name}" for name in layout.indexed),
+            *(f"{kind} index on {name}" for name, kind in _indexes(layout).items()),
             f"{layout.build['index']} index on {VECTOR}",
         ]
+
+    def statement(self, layout: Layout, question: Question, k: int) -> str:
+        lists = [field.key for field in layout.compound if field.is_list]
+        return f"the nearest {k}" + (f" where {compact(translate(question.filter, lists))}" if question.filter else "")
 
     def _table(self, layout: Layout) -> Any:
         return self._database.open_table(layout.name)
@@ -95,22 +103,22 @@ class LanceBench(CollectionBench):
         return ids.__getitem__
 
     def write(self, layout: Layout, batch: Batch) -> None:
-        columns = {name: [row.get(name) for row in batch.payloads] for name in layout.columns}
+        columns = {name: [row.get(name) for row in batch.payloads] for name, *_ in layout.fields}
         vectors = pa.FixedSizeListArray.from_arrays(batch.vectors.ravel(), layout.dimensions)
         self._table(layout).add(pa.table({ID: batch.ids, VECTOR: vectors, **columns}, self._schema(layout)))
 
     def _unindexed(self, layout: Layout) -> list[str]:
         table = self._table(layout)
         whole = [i.columns[0] for i in table.list_indices() if not table.index_stats(i.name).num_unindexed_rows]
-        return [name for name in (*layout.indexed, VECTOR) if name not in whole]
+        return [name for name in (*_indexes(layout), VECTOR) if name not in whole]
 
     def index(self, layout: Layout) -> None:
-        btree = require("lancedb.index", "lancedb").BTree()
         for name in self._unindexed(layout):
+            scalar = getattr(require("lancedb.index", "lancedb"), _indexes(layout).get(name, "BTree"))()
             if layout.recipe:  # each column's config
-                config = layout.recipe.get(name, btree)
+                config = layout.recipe.get(name, scalar)
             else:
-                config = self._config(layout.build, layout.metric) if name == VECTOR else btree
+                config = self._config(layout.build, layout.metric) if name == VECTOR else scalar
             self._table(layout).create_index(name, config=config)
 
     def unbuilt(self, layout: Layout) -> str | None:
@@ -119,3 +127,20 @@ class LanceBench(CollectionBench):
     def size(self, layout: Layout) -> int | None:
         (index,) = (index for index in self._table(layout).list_indices() if index.columns == [VECTOR])
         return getattr(index, "size_bytes", None)  # an old client does not tell
+
+
+def _columns(fields: Sequence[Field], depth: int = 0) -> list[tuple[str, Any]]:
+    """An object is a struct."""
+
+    def arrow(field: Field) -> Any:
+        if len(field.key) > depth + 1:
+            return pa.struct(_columns([one for one in fields if one.key[depth] == field.key[depth]], depth + 1))
+        return pa.list_(_TYPES[field.kind]) if field.is_list else _TYPES[field.kind]
+
+    return list({field.key[depth]: arrow(field) for field in fields}.items())
+
+
+def _indexes(layout: Layout) -> dict[str, str]:
+    """LanceDB has no index for a list of floats."""
+    fields = [field for field in layout.indexed_fields if not (field.is_list and field.kind == "float")]
+    return {".".join(field.key): "LabelList" if field.is_list else "BTree" for field in fields}

@@ -10,6 +10,7 @@ from asktwice.stores.address import require
 from asktwice.stores.benching import ID, MARK, VECTOR, Batch, Layout, one_of
 from asktwice.stores.collection import Collection
 from asktwice.stores.collection.bench import CollectionBench
+from asktwice.stores.columns import Field
 from asktwice.stores.milvus.filters import translate
 from asktwice.stores.milvus.store import MilvusStore
 from asktwice.stores.protocol import Settings
@@ -17,7 +18,7 @@ from asktwice.stores.scratch import Scratch
 
 _TYPES = {"integer": "INT64", "float": "DOUBLE", "text": "VARCHAR", "bool": "BOOL"}
 _PARAMETERS = {"HNSW": ("M", "efConstruction"), "IVF_FLAT": ("nlist",), "IVF_SQ8": ("nlist",), "FLAT": ()}
-_LONGEST_TEXT = 65_535
+_LONGEST_TEXT, _LONGEST_LIST = 65_535, 4096
 _POLL_SECONDS = 0.5
 
 
@@ -25,6 +26,7 @@ class MilvusBench(CollectionBench):
     engine = "milvus"
     setting_names = ("ef", "nprobe")
     translate = staticmethod(translate)
+    on_lists, nests = ("HAS",), True
 
     def __init__(self, scratch: Scratch) -> None:
         super().__init__(scratch)
@@ -51,13 +53,18 @@ class MilvusBench(CollectionBench):
         parameters = {name: int(layout.build[name]) for name in _PARAMETERS[kind]}
         return {"index_type": kind, "metric_type": layout.metric.upper(), "params": parameters}
 
+    def _indexed(self, layout: Layout) -> list[str]:
+        """Milvus Lite cannot index an array. JSON is left unindexed on a server too."""
+        arrays = [field.key[0] for field in layout.compound if not (field.is_nested or self.embedded)]
+        return [*layout.indexed, *arrays]
+
     def schema(self, layout: Layout) -> list[str]:
-        if odd := [name for name in layout.columns if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)]:
+        if odd := [name for name in _columns(layout) if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)]:
             raise Unsupported(f"Milvus cannot name a field {odd[0]!r}")
-        columns = "".join(f", {name} {_TYPES[kind]}" for name, kind in layout.columns.items())
+        columns = "".join(f", {name} {_type(field)}" for name, field in _columns(layout).items())
         return [
             f"collection {layout.name} ({ID} INT64, {VECTOR} FLOAT_VECTOR({layout.dimensions}){columns})",
-            *(f"INVERTED index on {name}" for name in layout.indexed),
+            *(f"INVERTED index on {name}" for name in self._indexed(layout)),
             f"index on {VECTOR} {self._vector_index(layout)}",
         ]
 
@@ -66,12 +73,14 @@ class MilvusBench(CollectionBench):
         schema = self._client.create_schema()
         schema.add_field(ID, types.INT64, is_primary=True)
         schema.add_field(VECTOR, types.FLOAT_VECTOR, dim=layout.dimensions)
-        for name, kind in layout.columns.items():
-            length = {"max_length": _LONGEST_TEXT} if kind == "text" else {}
-            schema.add_field(name, types[_TYPES[kind]], nullable=True, **length)
+        for name, field in _columns(layout).items():
+            about = {"max_length": _LONGEST_TEXT} if field.kind == "text" and not field.is_nested else {}
+            if _type(field) == "ARRAY":
+                about |= {"element_type": types[_TYPES[field.kind]], "max_capacity": _LONGEST_LIST}
+            schema.add_field(name, types[_type(field)], nullable=True, **about)
         indexes = self._client.prepare_index_params()
         indexes.add_index(VECTOR, **self._vector_index(layout))
-        for name in layout.indexed:
+        for name in self._indexed(layout):
             indexes.add_index(name, index_type="INVERTED")
         self._client.create_collection(layout.name, schema=schema, index_params=indexes, properties={"made_by": MARK})
 
@@ -93,3 +102,11 @@ class MilvusBench(CollectionBench):
     def unbuilt(self, layout: Layout) -> str | None:
         status = self._client.describe_index(layout.name, VECTOR)
         return None if status["state"] == "Finished" and not status["pending_index_rows"] else "its index is pending"
+
+
+def _columns(layout: Layout) -> dict[str, Field]:
+    return {key[0]: field for key, field in layout.fields.items()}
+
+
+def _type(field: Field) -> str:
+    return "JSON" if field.is_nested else "ARRAY" if field.is_list else _TYPES[field.kind]

@@ -18,6 +18,7 @@ from asktwice.stores.qdrant import client as clients
 from asktwice.stores.qdrant.filters import path, translate
 from asktwice.stores.qdrant.store import QdrantStore
 from asktwice.stores.scratch import Folders, Scratch
+from asktwice.stores.shapes import EVERY_TEST
 
 _DISTANCES = {Metric.COSINE: "Cosine", Metric.L2: "Euclid", Metric.IP: "Dot", Metric.L1: "Manhattan"}
 INDEX_TYPES = {"integer": "integer", "float": "float", "text": "keyword", "bool": "bool"}
@@ -43,6 +44,7 @@ class _Qdrant(CollectionBench):
     setting_names = ("hnsw_ef", "oversampling", "rescore")
     unnamed_at_default = ("quantization",)
     translate = staticmethod(translate)
+    on_lists, has_as_equals, nests = EVERY_TEST, True, True
 
     def __init__(self, scratch: Scratch) -> None:
         super().__init__(scratch)
@@ -83,7 +85,7 @@ def _quantization(layout: Layout) -> Any:
 
 
 def _payload_indexes(layout: Layout) -> list[tuple[str, str]]:
-    return [(path((name,)), INDEX_TYPES[layout.columns[name]]) for name in layout.indexed]
+    return [(path(field.key), INDEX_TYPES[field.kind]) for field in layout.indexed_fields]
 
 
 def _waiting(info: Any, layout: Layout) -> str | None:

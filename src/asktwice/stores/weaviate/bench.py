@@ -3,14 +3,18 @@
 import json
 import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
 
 from asktwice.model.metric import Metric
 from asktwice.model.verdict import Finding
 from asktwice.stores.benching import MARK, Batch, Layout, Question, Search
 from asktwice.stores.collection import Collection, Key
 from asktwice.stores.collection.bench import CollectionBench
+from asktwice.stores.columns import Field
 from asktwice.stores.protocol import Path, Scope, Settings
 from asktwice.stores.scratch import Scratch
 from asktwice.stores.weaviate.client import Json
@@ -29,6 +33,7 @@ class WeaviateBench(CollectionBench):
     metrics = (Metric.L2, Metric.COSINE, Metric.IP, Metric.L1)
     setting_names = ("ef",)
     translate = staticmethod(translate)
+    on_lists = ("HAS", "IN", "<", "<=", ">", ">=", "CONTAINS", "IS EMPTY")
 
     def __init__(self, scratch: Scratch) -> None:
         super().__init__(scratch)
@@ -42,9 +47,10 @@ class WeaviateBench(CollectionBench):
     def _schema(self, layout: Layout) -> Json:
         distance = next(name for name, metric in METRICS.items() if metric is layout.metric)
         properties = [
-            {"name": property_name(name), "dataType": [_TYPES[kind]], "indexFilterable": name in layout.indexed}
-            | ({"tokenization": "field", "indexSearchable": False} if kind == "text" else {})
-            for name, kind in layout.columns.items()
+            {"name": property_name(field.key[0]), "dataType": [_TYPES[field.kind] + "[]" * field.is_list]}
+            | {"indexFilterable": field in layout.indexed_fields}
+            | ({"tokenization": "field", "indexSearchable": False} if field.kind == "text" else {})
+            for field in _fields(layout)
         ]
         build = {name: int(value) for name, value in layout.build.items()}
         return {
@@ -70,12 +76,13 @@ class WeaviateBench(CollectionBench):
         return lambda key: int(str(key).replace("-", ""), 16)
 
     def write(self, layout: Layout, batch: Batch) -> None:
+        fields = _fields(layout)
         objects = [
             {
                 "collection": layout.name.capitalize(),
                 "uuid": str(uuid.UUID(int=row)),
                 "vector_bytes": vector.astype("<f4").tobytes(),
-                "properties": {"non_ref_properties": {name: cell for name, cell in cells.items() if cell is not None}},
+                "properties": _properties(cells, fields),
             }
             for row, vector, cells in zip(batch.ids, batch.vectors, batch.payloads, strict=True)
         ]
@@ -106,3 +113,21 @@ class WeaviateBench(CollectionBench):
             return []
         message = f"{len(scans):,} of {len(questions):,} queries are answered by a scan: {scans[0].through}."
         return [Finding("exact-plan", message, "To measure the graph, give `build='flatSearchCutoff=0'`.")]
+
+
+def _fields(layout: Layout) -> list[Field]:
+    """Weaviate keeps the name id for itself, so such a column stays behind unless a predicate needs it."""
+    return [field for key, field in layout.fields.items() if key != ("id",) or field in layout.indexed_fields]
+
+
+def _properties(cells: Mapping[str, Any], fields: Sequence[Field]) -> Json:
+    properties: Json = {"non_ref_properties": {}}
+    for field in fields:
+        if (cell := cells.get(name := field.key[0])) is None or cell == []:
+            continue
+        if not field.is_list:
+            properties["non_ref_properties"][name] = cell
+        else:
+            values = {"values_bytes": np.array(cell, "<f8").tobytes()} if field.kind == "float" else {"values": cell}
+            properties.setdefault(f"{_TYPES[field.kind]}_array_properties", []).append({"prop_name": name, **values})
+    return properties

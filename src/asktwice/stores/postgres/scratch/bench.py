@@ -19,11 +19,11 @@ from asktwice.stores.postgres.catalog.indexes import PGVECTOR_METRICS, quote_nam
 from asktwice.stores.postgres.catalog.plans import is_plain, nodes
 from asktwice.stores.postgres.connection.failures import blame
 from asktwice.stores.postgres.connection.target import connect, name_of
+from asktwice.stores.postgres.scratch import fields
 from asktwice.stores.protocol import Settings
 from asktwice.stores.scratch import Scratch
-from asktwice.stores.shapes import spell
+from asktwice.stores.shapes import EVERY_TEST, spell
 
-_TYPES = {"integer": "int8", "float": "float8", "text": "text", "bool": "bool"}
 _SIGNS = {metric: sign for sign, metric in PGVECTOR_METRICS.items()}
 _OPTIONS = {"hnsw": ("m", "ef_construction"), "ivfflat": ("lists",), "none": ()}
 _OF_PGVECTOR = ("ef_search", "iterative_scan", "max_scan_tuples", "scan_mem_multiplier", "probes", "max_probes")
@@ -35,6 +35,7 @@ _QUESTIONS_EXPLAINED = 200
 class PostgresBench(BenchTarget):
     engine, embedded = "postgres", False
     metrics = (Metric.L2, Metric.COSINE, Metric.IP, Metric.L1)
+    on_lists, nests = EVERY_TEST, True
 
     def __init__(self, scratch: Scratch) -> None:
         self.scratch, self._keywords, self._connection = scratch, scratch.address, scratch.client
@@ -88,7 +89,7 @@ class PostgresBench(BenchTarget):
     def _table(self, layout: Layout) -> list[str]:
         if layout.dimensions > _MOST_DIMENSIONS and layout.build["index"] != "none":
             raise Unsupported(f"pgvector indexes a vector of at most {_MOST_DIMENSIONS:,} dimensions")
-        columns = "".join(f", {quote_name(name)} {_TYPES[kind]}" for name, kind in layout.columns.items())
+        columns = "".join(f", {quote_name(name)} {kind}" for name, kind in _columns(layout).items())
         return [
             "CREATE EXTENSION IF NOT EXISTS vector",
             f"CREATE TABLE {layout.name} ({ID} int8 PRIMARY KEY, {VECTOR} vector({layout.dimensions}){columns})",
@@ -96,7 +97,10 @@ class PostgresBench(BenchTarget):
         ]
 
     def _indexes(self, layout: Layout) -> dict[str, str]:
-        indexes = {f"{layout.name}_{n}": f"btree ({quote_name(name)})" for n, name in enumerate(layout.indexed)}
+        indexes = {
+            f"{layout.name}_{n}": f"{'gin' if field.is_list else 'btree'} ({fields.value(field)})"
+            for n, field in enumerate(layout.indexed_fields)
+        }
         method = layout.build["index"]
         if method != "none":
             lists = str(max(layout.rows // _ROWS_A_LIST, 1))
@@ -113,21 +117,7 @@ class PostgresBench(BenchTarget):
         numbers = count(2)
 
         def condition(test: tree.Condition) -> str:
-            kind = _TYPES[layout.columns[test.key[0]]]
-            column = quote_name(test.key[0])
-            match test:
-                case tree.Compare(_, sign, _):
-                    by_code_point = ' COLLATE "C"' if kind == "text" and sign not in ("=", "!=") else ""
-                    return f"{column} {sign} ${next(numbers)}::{kind}{by_code_point}"
-                case tree.In():
-                    return f"{column} = ANY (${next(numbers)}::{kind}[])"
-                case tree.NotIn():
-                    return f"({column} IS NOT NULL AND {column} <> ALL (${next(numbers)}::{kind}[]))"
-                case tree.Contains():
-                    return f"strpos({column}, ${next(numbers)}::text) > 0"
-                case tree.Has():
-                    raise Unsupported("its columns here hold no lists")
-            return f"{column} IS NULL"
+            return fields.condition(test, layout.fields[test.key], lambda: f"${next(numbers)}")
 
         # A filter's NOT is the rest of the rows, where SQL's leaves out those with a NULL.
         where = f" WHERE {spell(question.filter, condition, '({}) IS NOT TRUE')}" if question.filter else ""
@@ -146,7 +136,7 @@ class PostgresBench(BenchTarget):
 
     @contextmanager
     def writer(self, layout: Layout) -> Iterator[Callable[[Batch], None]]:
-        types = ["int8", "bytea", *(_TYPES[kind] for kind in layout.columns.values())]
+        columns = _columns(layout)
 
         def write(batch: Batch) -> None:
             # A COPY arrives whole or not at all, so a clash means that an earlier try did arrive.
@@ -154,9 +144,9 @@ class PostgresBench(BenchTarget):
                 suppress(errors.UniqueViolation),
                 connection.cursor().copy(f"COPY {layout.name} FROM STDIN (FORMAT binary)".encode()) as copy,
             ):
-                copy.set_types(types)
+                copy.set_types(["int8", "bytea", *columns.values()])
                 for row, vector, payload in zip(batch.ids, batch.vectors, batch.payloads, strict=True):
-                    copy.write_row((row, _binary(vector), *map(payload.get, layout.columns)))
+                    copy.write_row((row, _binary(vector), *map(payload.get, columns)))
 
         with connect(self._keywords) as connection:
             yield write
@@ -213,6 +203,10 @@ class PostgresBench(BenchTarget):
                 exact += all(is_plain(node) and "Order By" not in node for node in nodes(plan[0]["Plan"]))
         message = f"The planner answers {exact / len(some):.0%} of the queries exactly, without the vector index."
         return [Finding("exact-plan", message)] if exact else []
+
+
+def _columns(layout: Layout) -> dict[str, str]:
+    return {key[0]: fields.column_type(field) for key, field in layout.fields.items()}
 
 
 def _binary(vector: Any) -> bytes:
