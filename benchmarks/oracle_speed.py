@@ -79,8 +79,8 @@ def main() -> None:
     parser.add_argument("--rows", type=int)
     parser.add_argument("--rounds", type=int, help="by default 5, and 1 for over 1,000 queries")
     options = parser.parse_args()
-    if "wordnet" in options.sets and not wordnet.QUERIES.exists():
-        parser.error(f"{wordnet.FOLDER} holds no WordNet set. Name its folder in WORDNET, or pick other --sets.")
+    if "wordnet" in options.sets:
+        wordnet.require_set()
 
     blas = ", ".join(f"{one['internal_api']} {one.get('architecture', '')}" for one in threadpool_info())
     print(f"Processor: {target()[0]}, {byte_products()}. BLAS: {blas}.\n")

@@ -1,7 +1,7 @@
 """The WordNet set in a private Postgres, for the other scripts in this folder.
 
-The folder holds base-*.parquet (id, category, embedding) and queries.parquet (embedding). It is
-../shared/wordnet unless WORDNET names another. WordNet 3.0 is Princeton University's.
+wordnet_build.py makes the set, in your cache folder unless WORDNET names another.
+WordNet 3.0 is Princeton University's.
 """
 
 import json
@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import platformdirs
 import psycopg
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -24,7 +25,7 @@ from asktwice.model.progress import Progress
 from asktwice.stores.postgres.server.installation import find_binaries
 from asktwice.stores.postgres.server.private import private_server
 
-FOLDER = Path(os.environ.get("WORDNET", Path(__file__).resolve().parents[2] / "shared" / "wordnet"))
+FOLDER = Path(os.environ.get("WORDNET", platformdirs.user_cache_path("asktwice") / "wordnet"))
 QUERIES = FOLDER / "queries.parquet"
 HNSW = "CREATE INDEX items_hnsw ON items USING hnsw (embedding vector_cosine_ops)"
 IVFFLAT = "CREATE INDEX items_ivfflat ON items USING ivfflat (embedding vector_cosine_ops) WITH (lists = {lists})"
@@ -44,7 +45,13 @@ def embeddings(table: pa.Table) -> np.ndarray:
     return flat.reshape(len(table), -1).astype(np.float32)
 
 
+def require_set() -> None:
+    if not QUERIES.exists():
+        sys.exit(f"{FOLDER} holds no WordNet set. Run benchmarks/wordnet_build.py, or name its folder in WORDNET.")
+
+
 def base() -> pa.Table:
+    require_set()
     return pa.concat_tables(pq.read_table(path) for path in sorted(FOLDER.glob("base-*.parquet")))
 
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
-from wordnet import FOLDER, QUERIES, asktwice, span
+from wordnet import FOLDER, QUERIES, asktwice, require_set, span
 
 from asktwice.model.progress import Progress
 from asktwice.stores.postgres.server.installation import find_binaries
@@ -29,6 +29,7 @@ def postgres() -> Iterator[str]:
 with tempfile.TemporaryDirectory() as folder:
     dataset = sys.argv[1] if len(sys.argv) > 1 else f"{folder}/wordnet"
     if len(sys.argv) == 1:
+        require_set()
         build = ["dataset", "build", dataset, "--base", f"{FOLDER}/base-*.parquet", "--queries", str(QUERIES)]
         subprocess.run(
             [sys.executable, "-m", "asktwice", *build, "--metric", "cosine", "--sizes", "1k,10k"], check=True

@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
+MOST_TOKENS = 64  # where the WordNet set cuts a text
 
 
 @cache
@@ -24,6 +25,10 @@ def _tokens(texts):
     tokenizer, session = _minilm()
     encoded = tokenizer.encode_batch(texts)
     ids, mask = (np.array([getattr(one, part) for one in encoded]) for part in ("ids", "attention_mask"))
+    lengths = mask.sum(axis=1)
+    longest = min(lengths.max(), MOST_TOKENS)  # the tokenizer pads every text to 128 tokens
+    ids[lengths > longest, longest - 1] = tokenizer.token_to_id("[SEP]")
+    ids, mask = ids[:, :longest], mask[:, :longest]
     return session.run(None, {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * ids})[0], mask[..., None]
 
 
