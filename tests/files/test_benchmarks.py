@@ -10,6 +10,7 @@ from scipy import sparse
 from asktwice.files import sidecars
 from asktwice.files import sparse as sparse_files
 from command import asktwice, finding
+from parquet_set import write_set
 from postgres_kit import noise
 
 ROWS, QUERIES, K = 1200, 20, 10
@@ -91,6 +92,7 @@ def test_each_truth_of_vectordbbench_brings_its_filter_and_lists_ids(cohere, tmp
     [
         (["train", "shuffle_train-01-of-2"], "neighbors", "1 of the 2 files"),
         (["scalar_labels"], "neighbors_labels_label_0.5p", "needs scalar_labels.parquet"),
+        (["test"], None, "needs test.parquet"),
         (["neighbors"], None, "give the file of one: neighbors_head_1p.parquet"),
     ],
 )
@@ -110,6 +112,13 @@ def test_a_filter_a_label_or_an_id_is_never_guessed(cohere, tmp_path):
     assert "not in the order of its ids" in refusal(tmp_path, cohere, cohere)
     pq.write_table(pa.table({"labels": LABELS[:100]}), cohere / "scalar_labels.parquet")
     assert "labels the ids 0 to 99" in refusal(tmp_path, cohere, cohere)
+
+
+def test_with_no_truth_the_two_copies_of_a_train_are_still_one_base(cohere, tmp_path):
+    for name in (*KEPT, "scalar_labels"):
+        (cohere / f"{name}.parquet").unlink()
+    assert truth(tmp_path, cohere, cohere)["rows"] == ROWS
+    assert "holds no truth" in bench(cohere).err
 
 
 def test_a_published_truth_is_not_overwritten(cohere):
@@ -227,5 +236,4 @@ def test_a_folder_as_a_base_is_its_base_or_is_named_for_what_it_is(cohere, tmp_p
     assert build(cohere, "built").code == 0
     assert truth(tmp_path, tmp_path / "built", cohere)["rows"] == ROWS
     assert "is a vectordata dataset" in build(tmp_path / "built", "again").err
-    (cohere / "test.parquet").rename(cohere / "queries.parquet")
-    assert "takes in the queries' file" in asktwice("recall", f"file:{cohere}", "--search", "numpy:take").err
+    assert "takes in the queries' file" in build(write_set(tmp_path / "shop"), "again").err

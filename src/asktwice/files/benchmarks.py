@@ -50,6 +50,8 @@ class Benchmark(ABC):
     def truth(self) -> Path:
         if self.source != self.folder:
             return self.source
+        if not self.truths:
+            raise InputError(f"{self.folder} holds no truth. Download its neighbors.parquet.")
         if len(usual := list(filter(self.is_usual, self.truths))) != 1:
             raise InputError(
                 f"{self.folder} has no one usual truth. In place of the folder, give the file of one: "
@@ -59,7 +61,7 @@ class Benchmark(ABC):
 
     def _require(self, file: Path) -> Path:
         if not file.is_file():
-            raise InputError(f"{self.truth} needs {file.name}, which is not beside it. Download that too.")
+            raise InputError(f"{self.source} needs {file.name}, which is not there. Download that too.")
         return file
 
 
@@ -71,7 +73,10 @@ class _VectorDBBench(Benchmark):
         return bool(re.fullmatch(r"neighbors(_.+)?\.parquet", file.name))
 
     def is_recognised(self) -> bool:
-        return bool(self.truths and self._trains() and self.folder / "test.parquet" in self.files)
+        """A train and a test alone may be two parts of anybody's base."""
+        names, orders = {file.name for file in self.files}, {is_ordered for is_ordered, _ in self._trains()}
+        has_more = (self.truths and "test.parquet" in names) or sidecars.LABELS_FILE in names
+        return len(orders) > 1 or bool(orders and has_more)
 
     def is_usual(self, truth: Path) -> bool:
         return truth.stem == "neighbors"
@@ -96,10 +101,10 @@ class _VectorDBBench(Benchmark):
         )
 
     def queries(self) -> Path:
-        return self.folder / "test.parquet"
+        return self._require(self.folder / "test.parquet")
 
     def filters(self, queries: int) -> list[str] | None:
-        if self.is_usual(self.truth):
+        if not self.truths or self.is_usual(self.truth):
             return None
         if not (named := self._FILTERED.fullmatch(self.truth.stem)):
             raise InputError(
