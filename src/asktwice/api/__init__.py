@@ -20,7 +20,7 @@ from asktwice.api.options import (
     showing_options,
     validate,
 )
-from asktwice.api.reports import Listing, Printer, Report
+from asktwice.api.reports import Listing, Report
 from asktwice.measure.request import Request, Source
 from asktwice.measure.traffic import DEFAULT_SEARCHES, read_traffic, summarise_traffic
 from asktwice.model.cells import as_text
@@ -60,10 +60,9 @@ def recall(target: Any = "", **options: Unpack[Options]) -> "Report[RecallResult
     data frame. The options are the command line's flags: k, queries, where, per, at_least, set, seed and the rest.
     """
     from asktwice.jobs.recall import measure_recall
-    from asktwice.report.recall import print_recall
 
     validate(options)
-    report = _measure("recall", store := _store(target), options, partial(measure_recall, store), print_recall)
+    report = _measure("recall", store := _store(target), options, partial(measure_recall, store))
     if report.measured and not any(options.get(name) for name in ("traffic", "statement", "search", "where", "per")):
         with suppress(Refusal):  # the figure stands without them
             seen, findings = store.seen()
@@ -83,12 +82,11 @@ def approve(
     """Record today's recall, in the file `state`, as the baseline for `check`. Takes `recall`'s options."""
     from asktwice.jobs.guard.approve import Approval, approve
     from asktwice.jobs.guard.state import State
-    from asktwice.report.guard import print_approval
 
     validate(options, note=note, accept_lower=accept_lower, state=state)
     approval, store = Approval(note, accept_lower, keep_seed=options.get("seed") is None), _store(target)
     kept = State(state, store.name)
-    report = _measure("approve", store, options, partial(approve, store, kept, approval), print_approval)
+    report = _measure("approve", store, options, partial(approve, store, kept, approval))
     return replace(report, state=str(kept.path), history=kept.history())
 
 
@@ -99,40 +97,38 @@ def check(
     warning: float = 0.02,
     critical: float = 0.10,
     full_every: str | float | None = None,
+    notify: str | Sequence[str] | None = None,
     state: FilePath | None = None,
     **options: Unpack[Options],
 ) -> "Report[CheckResult]":
     """Measure every baseline again, and say whether recall has dropped. Takes `recall`'s options.
 
     With `full_every`, such as "7d", the checks in between read only the rows that were written.
+    `notify` is Apprise URLs, by default those in ASKTWICE_NOTIFY, to tell when a verdict changes or it cannot run.
     """
+    from asktwice.api.notifying import Notifying, receivers_of
     from asktwice.jobs.guard.check import Checked, check
     from asktwice.jobs.guard.state import State
-    from asktwice.report.guard import print_check
     from asktwice.scoring.drift import Limits
 
-    validate(options, warning=warning, critical=critical, full_every=full_every, state=state)
+    validate(options, warning=warning, critical=critical, full_every=full_every, notify=notify, state=state)
     seconds = None if full_every is None else parse_duration(full_every, "full_every")
     limits, store = Limits(warning, critical), _store(target)
-    kept = State(state, store.name)
-    request = request_of(options, options.get("queries") is not None and any(b.embedder for b in kept.active()))
-    if store.is_paced or not any(baseline.scope.search for baseline in kept.active()):
-        _pace(store, request)
-    try:
-        found = check(store, kept, _selection(options), request, limits, seconds, options.get("progress") or Progress())
-    except Refusal as refusal:
-        found = Checked([], [], [refusal.finding])
-    return Report(
-        "check",
-        store.name,
-        found.results,
-        found.findings,
-        None,
-        found.unapproved,
-        kept.history(),
-        found.traffic,
-        printer=print_check,
+    kept, selection, progress = State(state, store.name), _selection(options), options.get("progress") or Progress()
+    receivers = receivers_of(notify)
+    notifying = Notifying([] if options.get("dry_run") else receivers, kept, selection, progress)
+    with notifying.if_it_cannot_run():
+        request = request_of(options, options.get("queries") is not None and any(b.embedder for b in kept.active()))
+        if store.is_paced or not any(baseline.scope.search for baseline in kept.active()):
+            _pace(store, request)
+        try:
+            found = check(store, kept, selection, request, limits, seconds, progress)
+        except Refusal as refusal:
+            found = Checked([], [], [refusal.finding])
+    report = Report(
+        "check", store.name, found.results, found.findings, None, found.unapproved, kept.history(), found.traffic
     )
+    return notifying.of(report, found)
 
 
 @showing_options
@@ -144,7 +140,6 @@ def tune(
     `knob` is the setting to turn: a name, or `{name: [values, cheapest first]}`.
     """
     from asktwice.jobs.tune import Dial, tune
-    from asktwice.report.guard import print_tuning
 
     validate(options, knob=knob)
     if isinstance(knob, Mapping):
@@ -154,7 +149,7 @@ def tune(
     else:
         name, _, values = (knob or "").partition("=")
         dial = Dial(name.strip() or None, [value.strip() for value in values.split(",") if value.strip()])
-    return _measure("tune", store := _store(target), options, partial(tune, store, dial), print_tuning)
+    return _measure("tune", store := _store(target), options, partial(tune, store, dial))
 
 
 def history(
@@ -214,7 +209,7 @@ def _store(target: Any) -> Store:
 
 
 def _measure(
-    command: str, store: Store, options: Options, job: Callable[[Request, Progress], list[Kind]], printer: Printer
+    command: str, store: Store, options: Options, job: Callable[[Request, Progress], list[Kind]]
 ) -> Report[Kind]:
     """A refusal that leaves no results is a finding of the run."""
     request, progress = request_of(options), options.get("progress") or Progress()
@@ -232,7 +227,7 @@ def _measure(
     except Refusal as refusal:
         findings.insert(0, refusal.finding)
     summary = summarise_traffic(traffic, results) if traffic else None
-    return Report(command, store.name, results, findings, traffic=summary, printer=printer)
+    return Report(command, store.name, results, findings, traffic=summary)
 
 
 def _pace(store: Store, request: Request) -> bool:

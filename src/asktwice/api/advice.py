@@ -32,7 +32,6 @@ def advise(
     The copy goes to a private server or folder, or to `scratch`. `rows` copies only a part. Takes `recall`'s options.
     """
     from asktwice.jobs.advise.run import Terms, advise
-    from asktwice.report.advise import print_advice
 
     validate(options, minimise=minimise, budget=budget, scratch=scratch, rows=rows)
     if not isinstance(target, str):
@@ -41,7 +40,9 @@ def advise(
         raise InputError("advise needs a contract to keep. Give one, such as `at_least=0.95`.")
     for name in (name for name in _NOT_FOR_ADVICE if options.get(name) is not None):
         raise ArgumentError(name, "advise asks its own candidates, and takes its truth from the copy. Leave it out.")
+    if options.get("show_column") is not None:
+        raise ArgumentError("show_column", "advise lists no missed rows. Leave it out.")
     terms, store = Terms(Cost(minimise), parse_duration(budget, "budget"), scratch, rows), open_store(target)
     # The same command must ask the same queries, or it could not resume.
     seeded: Options = {**options, "seed": options.get("seed") or 0}
-    return _measure("advise", store, seeded, partial(advise, target, store, terms), print_advice)
+    return _measure("advise", store, seeded, partial(advise, target, store, terms))

@@ -12,7 +12,6 @@ from asktwice.jobs.diff.sides import OF_EACH_SIDE, Side, as_of_b
 from asktwice.model.errors import ArgumentError, InputError, Refusal
 from asktwice.model.progress import Progress
 from asktwice.model.verdict import Verdict, worst
-from asktwice.report.diff import diff_page, print_diff
 from asktwice.scoring.result import Result
 
 Names = str | Sequence[str] | None
@@ -39,7 +38,7 @@ class DiffReport(Report[Answers]):
         self.printer(self)
 
     def _forms(self) -> dict[str, Callable[[], str]]:
-        return {"json": super()._forms()["json"], "html": lambda: diff_page(self)}
+        return {name: form for name, form in super()._forms().items() if name in ("json", "html")}
 
     def _repr_html_(self) -> str:
         from asktwice.report.page import to_fragment
@@ -105,7 +104,7 @@ def diff(
     except Refusal as refusal:
         found, name = Found(findings=[refusal.finding]), first.store.name
     own: dict[str, Any] = {"sides": found.sides, "rows": found.rows, "stale": found.stale}
-    return DiffReport("diff", name, found.answers, found.findings, printer=print_diff, **own)
+    return DiffReport("diff", name, found.answers, found.findings, **own)
 
 
 def _require_text(given: Mapping[str, Any]) -> None:

@@ -63,6 +63,7 @@ class Options(TypedDict, total=False):
     jobs: int | None
     dry_run: bool | None
     no_diagnose: bool | None
+    show_column: str | None
     seed: int | None
     progress: Progress | None  # for the command line
 
@@ -112,7 +113,7 @@ _RULES: list[tuple[str, str, Callable[[Any], bool]]] = [
     ("seed", "a whole number, 0 or more", _whole(0, 2**63 - 1)),
     ("at_least warning critical", "a number from 0 to 1, such as 0.95", _number(lambda share: 0 <= share <= 1)),
     ("timeout rate", "a number above 0", _number(lambda number: 0 < number < 1e9)),
-    ("embed_model text_column", "text", _is(str)),
+    ("embed_model text_column show_column", "text", _is(str)),
     ("queries_sql query_column where ids settings_of metric operator note scratch", "text", _is(str)),
     ("index key per ignore", "a name or a list of names", _are_texts),
     (
@@ -123,6 +124,7 @@ _RULES: list[tuple[str, str, Callable[[Any], bool]]] = [
     ("statement truth_statement", "a path, or the SQL itself", _is(str | os.PathLike)),
     ("request", "a dict, a path, or the JSON itself", _is(str | os.PathLike | Mapping)),
     ("traffic", "a path or a list of paths", _are_paths),
+    ("notify", "a URL or a list of URLs", _are_texts),
     ("state", "a path", _is(str | os.PathLike)),
     ("knob", "a name, or a dict of one name and a list of its values", _is_a_knob),
     ("search embed", "a function, module:function or a URL", lambda v: callable(v) or (isinstance(v, str) and bool(v))),
@@ -174,6 +176,7 @@ def request_of(options: Options, may_be_text: bool = False) -> Request:
         max_scan=parse_size(str(given["max_scan"])) if "max_scan" in given else None,
         names_its_truth="truth" in given,
         diagnose=not get("no_diagnose"),
+        show_column=get("show_column"),
         jobs=int(get("jobs", 1)),
         dry_run=get("dry_run", False),
         scope=Scope(
@@ -217,7 +220,8 @@ def _headers(given: str | Sequence[str] | Mapping[str, str] | None) -> dict[str,
 def _embedder(given: Mapping[str, Any]) -> Embedder | None:
     if "embed" not in given:
         for argument in given.keys() & {"embed_model", "embed_header", "text_column"}:
-            raise ArgumentError(argument, "it goes with `embed=`. Give that too, or leave this out.")
+            other = " To show the missed rows' text, use `show_column=`." * (argument == "text_column")
+            raise ArgumentError(argument, f"it goes with `embed=`. Give that too, or leave this out.{other}")
         return None
     from asktwice.stores.searches import describe
 

@@ -9,11 +9,11 @@ from typing import Any, Generic, TypeVar
 
 from asktwice.model.errors import ArgumentError
 from asktwice.report import data
+from asktwice.report.layouts import print_run
 from asktwice.report.run import Kind, Run
 from asktwice.report.terminal import captured, print_findings
 
 Row = TypeVar("Row")
-Printer = Callable[[Run[Any]], None]
 
 
 class _Shown(ABC):
@@ -55,7 +55,7 @@ def _page(run: Run[Any]) -> str:
 class Report(_Shown, Run[Kind]):
     """What `recall`, `approve`, `check` or `tune` found. It is true when the command line would exit 0."""
 
-    printer: Printer = field(kw_only=True, repr=False, compare=False)
+    printer: Callable[[Run[Any]], None] = field(default=print_run, kw_only=True, repr=False, compare=False)
 
     def __bool__(self) -> bool:
         return not self.exit_code

@@ -19,9 +19,9 @@ def demo(seed: Seed = 7, json: Json = False) -> None:
     from asktwice.cli.progress import show_progress
     from asktwice.model.verdict import Verdict
     from asktwice.report.data import to_json
-    from asktwice.report.recall import print_details
-    from asktwice.report.terminal import paragraph, print_summary, say
-    from asktwice.report.traffic import headline
+    from asktwice.report.lead import lead_of
+    from asktwice.report.outline import opening, summary
+    from asktwice.report.terminal import paragraph, say, show
     from asktwice.stores.postgres.server import demo as data
     from asktwice.stores.postgres.server.installation import find_binaries
     from asktwice.stores.postgres.server.private import private_server
@@ -49,15 +49,15 @@ def demo(seed: Seed = 7, json: Json = False) -> None:
         _print_glance(glance)
         say(f"Now `asktwice recall --at-least {_CONTRACT}` asks twice: each index, and an exact scan.")
         say()
-        print_summary([healthy, broken])
-        print_details([broken])
+        show([summary([healthy, broken]), lead_of(broken)])
         say()
         paragraph(
             "The hnsw index is sound, but the application filters by tenant, and Postgres has logged its searches. "
-            f"`asktwice recall --traffic postgresql.log` asks them again. {headline(logged.traffic)}",
+            "`asktwice recall --traffic postgresql.log` asks them again.",
             indent="",
         )
-        print_details(logged.results)
+        say()
+        show([opening(logged)])
         say(f"\nSeed {seed}. The server is gone. Try your own: asktwice recall postgresql://user@host/db")
     if (healthy.verdict, broken.verdict, logged.verdict) != (Verdict.OK, Verdict.CRITICAL, Verdict.CRITICAL):
         raise typer.Exit(Verdict.INCONCLUSIVE.exit_code)

@@ -13,7 +13,7 @@ ARGUMENTS = """
     queries queries_sql query_column rate repro request row_numbers sample search set settings_of sizes source state
     statement sweep timeout traffic truth truth_statement warning where
     embed embed_header embed_model text_column no_results
-    budget full_every minimise rows scratch
+    budget full_every minimise rows scratch notify show_column
     ignore index_b key_b set_b embed_b embed_model_b embed_header_b text_column_b
 """.split()  # noqa: SIM905
 _MENTION = re.compile(rf"`({'|'.join(ARGUMENTS)})=([^`]*)`")

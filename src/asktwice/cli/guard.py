@@ -43,6 +43,12 @@ def check(
     full_every: Annotated[
         str | None, typer.Option(metavar="TIME", help="Scan in full only so often, as 7d; between, read what changed.")
     ] = None,
+    notify: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="URL", help="Tell this Apprise URL when a verdict changes. Repeatable; or ASKTWICE_NOTIFY."
+        ),
+    ] = None,
     state: StatePath = None,
     question: Question,
     out: Output,
@@ -56,7 +62,8 @@ def check(
     from asktwice import api
 
     out.protect(_path(state))
-    out.run(api.check, target, question, warning=warning, critical=critical, full_every=full_every, state=state)
+    limits = {"warning": warning, "critical": critical}
+    out.run(api.check, target, question, **limits, full_every=full_every, notify=notify or None, state=state)
 
 
 def history(

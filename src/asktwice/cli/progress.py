@@ -17,7 +17,12 @@ if TYPE_CHECKING:
 SECONDS_A_LINE = 15.0
 
 
-class _Unattended(Progress):
+class _WithFlags(Progress):
+    def spelt(self, message: str) -> str:
+        return as_flags(message)
+
+
+class _Unattended(_WithFlags):
     """A thread writes its lines, since one request may take minutes."""
 
     def __init__(self) -> None:
@@ -57,7 +62,7 @@ class _Plain(_Unattended):
     warn = announce
 
 
-class _Bar(Progress):
+class _Bar(_WithFlags):
     def __init__(self, display: "rich.progress.Progress") -> None:
         self._display = display
         self._task = display.add_task("Starting", total=None)

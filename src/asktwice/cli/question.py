@@ -63,6 +63,7 @@ class Question:
     jobs: Annotated[int, typer.Option(min=1, max=64, metavar="N", help="Share the work among N connections.")] = 1
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Stop after saying how much would be read.")] = False
     no_diagnose: Annotated[bool, typer.Option("--no-diagnose", help="Do not look for causes.")] = False
+    show_column: Annotated[str | None, text("NAME", "Show this text of each missed row.", "--show-column")] = None
     seed: Seed = None
 
     @property

@@ -76,8 +76,9 @@ def score(
     if as_json:
         print(data.to_json([result]))
     else:
-        terminal.print_summary([result], subject="results")
-        if ties := _TIES.get(str(result.ties_from)):
-            terminal.say("  ", ties)
-        terminal.print_evidence(result)
+        from asktwice.report import blocks, details, outline
+
+        ties = [blocks.Prose(text) for text in [_TIES.get(str(result.ties_from))] if text]
+        findings = blocks.Findings(result.findings)
+        terminal.show([outline.summary([result], "results"), *ties, findings, *details.worst_queries(result)])
     raise typer.Exit(result.verdict.exit_code)

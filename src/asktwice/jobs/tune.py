@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
 from asktwice.jobs.defaults import lowering_none, raising
 from asktwice.jobs.recall import Measuring, each_index
@@ -42,6 +43,8 @@ class TuneResult(RecallResult):
     apply: str | None = None
     provisional: bool | None = optional()
     tuning_queries: int | None = optional()
+    today: str | None = field(default=None, repr=False)  # the knob's value, where the subject tells it
+    today_point: Point | None = field(default=None, repr=False)
 
 
 def tune(store: Store, dial: Dial, request: Request, progress: Progress) -> list[TuneResult]:
@@ -212,6 +215,16 @@ class _Tuning(Job):
             result = replace(result, findings=(*result.findings, Finding("stepped-up", message)))
         return [self._verdict(result, settings, points)]
 
+    def _as_set(self, value: str, curve: Sequence[Point], k: int) -> Point | None:
+        """Today's setting on the curve's queries, unless it leaves them room only for a smaller k."""
+        settings = {self._name: value}
+        if tried := next((point for point in curve if point.settings == settings), None):
+            return tried
+        with suppress(Refusal), self.trial.subject.experiments():
+            if (graded := self.trial.grade(self._tuning, timed=True)).hits.k == k:
+                return Point.of(value, settings, summarise(graded.hits).judged_recall, graded.answers)
+        return None
+
     def _verdict(self, result: RecallResult, settings: Mapping[str, str], curve: list[Point]) -> TuneResult:
         subject, confirmed = self.trial.subject, result.verdict is Verdict.OK
         findings = [finding for finding in result.findings if finding.code != "contract-broken"]
@@ -245,9 +258,10 @@ class _Tuning(Job):
             findings.append(Finding("nothing-to-tune", message, "Leave it as it is, and tune again when one does."))
         provisional = not self._sample.source.is_real
         if confirmed and provisional and settings:
-            message = f"The choice rests on {self._sample.source} queries, and real ones may need more or less."
+            message = f"The choice rests on {self._sample.source} queries, and real ones may need far more or less."
             findings.insert(0, Finding("provisional", message, "Tune again with `queries=`."))
         tried = [Setting(name, value, "tried") for name, value in settings.items()]
+        today = next((setting.value for setting in result.settings if setting.name == self._name), None)
         return TuneResult.of(
             result,
             findings=tuple(findings),
@@ -258,4 +272,6 @@ class _Tuning(Job):
             apply=subject.how_to_apply(settings) if confirmed and settings else None,
             provisional=provisional,
             tuning_queries=len(self._tuning),
+            today=today,
+            today_point=None if today is None else self._as_set(today, curve, result.k),
         )

@@ -9,13 +9,14 @@ from asktwice import filters
 from asktwice.measure.breakdown import ByPath, Group
 from asktwice.measure.request import Source
 from asktwice.measure.trial import Graded, Trial
+from asktwice.model.groups import name_group
 from asktwice.model.metric import Metric
 from asktwice.model.vectors import norms, stack
 from asktwice.model.verdict import Finding
 from asktwice.scoring.score import RUINED_BELOW
 from asktwice.stores.protocol import Answer, Path, Scope
 
-_GROUPS_NAMED = 5
+_GROUPS_NAMED = 3
 _WHY_NO_INDEX = (
     *("planner-prefers-scan", "index-scans-off", "generic-plan"),
     *("order-suits-no-index", "no-index-for-operator", "outside-partial-index"),
@@ -153,12 +154,12 @@ def _of_mixed_paths(paths: Sequence[ByPath]) -> list[Finding]:
     return [Finding("exact-plan", message)]
 
 
-def of_groups(groups: Sequence[Group], at_least: float | None) -> list[Finding]:
+def of_groups(groups: Sequence[Group], at_least: float | None, per: str | None) -> list[Finding]:
     """Name the groups that are surely badly served, which the mean may hide."""
     bar = RUINED_BELOW if at_least is None else at_least
     failing = [(group, recall) for group in groups if (recall := group.judged_recall) and recall.high < bar]
     if not failing:
         return []
-    named = ", ".join(f"{group.value} ({recall.value:.2f})" for group, recall in failing[:_GROUPS_NAMED])
-    more = f" and {len(failing) - _GROUPS_NAMED} more" if len(failing) > _GROUPS_NAMED else ""
-    return [Finding("poor-groups", f"Recall is below {bar:g} in {named}{more}.")]
+    named = "; ".join(f"{recall.value:.2f} with {name_group(g.value, per)}" for g, recall in failing[:_GROUPS_NAMED])
+    some = f"{len(failing):,} of the {len(groups):,} {'groups' if per else 'filter values'} asked about"
+    return [Finding("poor-groups", f"Recall is surely below {bar:g} for {some}. It is {named}.")]

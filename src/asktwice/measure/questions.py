@@ -69,7 +69,7 @@ def draw_samples(corpus: Corpus, request: Request, count: int, progress: Progres
     why = "There are too few rows to displace one" if addable else "Values of this type cannot be displaced"
     samples = []
     if Source.ROWS in request.sources:
-        message = f"{why}, so there is only the best case: stored rows are easier than real queries."
+        message = f"{why}, so only stored rows were asked. They are usually easier than real queries."
         alone = [Finding("rows-only", message, "Give real queries with `queries=`.")]
         queries = [_from_rows(row.name, row.value, request.k, row) for row in rows[:count]]
         samples.append(Sample(Source.ROWS, queries, () if displaced or request.source else tuple(alone)))

@@ -83,6 +83,7 @@ class Request:
     jobs: int = 1  # connections. They change no figure, so no baseline records them.
     dry_run: bool = False
     diagnose: bool = True
+    show_column: str | None = None  # beside each missed row. No baseline records it.
     repeats: int = 1  # how many samples like this one a later run must be able to afford
 
     def __post_init__(self) -> None:

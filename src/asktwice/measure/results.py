@@ -12,18 +12,19 @@ from asktwice.measure.findings import of_answers, of_groups, with_paths
 from asktwice.measure.questions import Sample
 from asktwice.measure.request import Request, Source
 from asktwice.measure.trial import Graded, Trial
+from asktwice.measure.worst import worst_of
 from asktwice.model.metric import Metric
 from asktwice.model.vectors import Floats
 from asktwice.model.verdict import Finding, Verdict
 from asktwice.scoring.interval import Interval, mean_interval
 from asktwice.scoring.result import Result, optional
-from asktwice.scoring.score import WorstQuery, judge, summarise, worst_positions, worst_queries
+from asktwice.scoring.score import judge, summarise
 from asktwice.stores.protocol import Index, Path, Setting
 
 _UNFILTERED = "This does not cover filtered search, which can be far worse: see `where=` and `per=`."
 _NOT_REAL = (
-    "Stored rows are the best case and displaced rows a hard one. Neither is a bound: "
-    "for the recall that users get, give real queries with `queries=`."
+    "Stored rows, and stored rows displaced by a random step, are not real queries. Users' recall may be far higher "
+    "or lower than either: measure it with `traffic=` or `queries=`."
 )
 _INSIDE_THE_FILTER = (
     "Queries were drawn from the rows that the filter keeps. Queries from elsewhere can fare far worse."
@@ -105,13 +106,15 @@ def measured(trial: Trial, sample: Sample, graded: Graded, scan_bytes: int) -> R
     verdict, findings = judge(hits, score, request.at_least)
     findings += of_answers(trial, graded, sample.source)
     groups = breakdown.by_group(graded, census) or None
-    findings += of_groups(groups or (), request.at_least)
+    findings += of_groups(groups or (), request.at_least, request.scope.per)
     if verdict is Verdict.OK and request.at_least is not None and flatters(findings):
         verdict = Verdict.INCONCLUSIVE
     if doubts := (*context.doubts, *(request.traffic.logged.doubts if request.traffic else ())):
         verdict = Verdict.INCONCLUSIVE
-        findings = [*doubts, *(finding for finding in findings if finding.code != "contract-broken")]
-    findings += [*sample.findings, *context.findings]
+        kept = (finding for finding in findings if finding.code != "contract-broken")
+        findings = [*(replace(doubt, role="doubt") for doubt in doubts), *kept]
+    worst, unshown = worst_of(trial, graded, sample.source)
+    findings += [*sample.findings, *context.findings, *unshown]
     if not says_it_scans(findings):
         findings = with_paths(findings, paths, request.scope)
     within = graded.hits_within_copy.judged if graded.hits_within_copy is not None else ()
@@ -124,7 +127,7 @@ def measured(trial: Trial, sample: Sample, graded: Graded, scan_bytes: int) -> R
         _recalls=hits.judged,
         k=hits.k,
         queries=len(hits),
-        worst_queries=_worst(trial, graded),
+        worst_queries=worst,
         metric=trial.corpus.metric,
         truth=trial.truths.name,
         rows=census.rows if census else None,
@@ -169,21 +172,6 @@ def _own(graded: Graded) -> list[str]:
     return notes
 
 
-def _worst(trial: Trial, graded: Graded) -> tuple[WorstQuery, ...]:
-    worst = worst_positions(graded.hits)
-    rows = graded.truth.ids[worst][graded.hits.missed[worst]].tolist()
-    names = dict(zip(rows, trial.corpus.names(rows), strict=True))
-
-    def name(at: int) -> str:
-        query = graded.questions[at]
-        return query.name if query.label is None else f"{query.name} in {query.label}"
-
-    def miss(at: int, place: int) -> tuple[str, float]:
-        return names[int(graded.truth.ids[at, place])], float(graded.truth.distances[at, place])
-
-    return worst_queries(graded.hits, name, miss)
-
-
 def reconcile(results: Sequence[RecallResult]) -> list[RecallResult]:
     """What the results of one index say only together."""
     return _doubt_perfection(_doubt_one_source(results))
@@ -197,7 +185,7 @@ def _doubt_perfection(results: list[RecallResult]) -> list[RecallResult]:
     finding = Finding(
         "index-use-unproven",
         "Every neighbour was found, but the store does not show whether its index or a scan found them. "
-        "The figure is what users get today, and may fall as the rows grow.",
+        "The figure may fall as the rows grow.",
         "Measure again when they have, or have `asktwice check` watch it.",
     )
     return [replace(r, findings=(*r.findings, finding)) if r.recall else r for r in results]

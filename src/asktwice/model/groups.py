@@ -99,3 +99,11 @@ def _unquoted(name: str) -> str:
 
 def _plain(name: str) -> str:
     return name.lower().replace(" ", "_").replace("-", "_")
+
+
+def name_group(group: str, per: str | None) -> str:
+    """For a report. Without `per`, it is the values that a logged search filtered by."""
+    if per is None:
+        return f"filter value {group}"
+    keys = split_keys(per)
+    return " and ".join(f"{key} = {value}" for key, value in zip(keys, values_of(group, len(keys)), strict=True))

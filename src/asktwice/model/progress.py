@@ -11,6 +11,10 @@ class Progress:
         """Say something that even an unattended run should show, such as a large download."""
         self.announce(message)
 
+    def spelt(self, message: str) -> str:
+        """A message that goes to someone else, with its arguments as this caller's user writes them."""
+        return message
+
     def start(self, task: str, total: float | None = None) -> None:
         """Begin the next step, ending the last."""
 

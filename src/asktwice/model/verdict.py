@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Literal
 
 
 class Verdict(StrEnum):
@@ -34,3 +35,5 @@ class Finding:
     message: str
     remedy: str = ""
     sets: tuple[str, ...] = field(default=(), repr=False)  # the settings that the remedy gives a value
+    # A cause of the loss, or that none was found, by experiment; or a doubt, which makes the figure inconclusive.
+    role: Literal["cause", "doubt", None] = field(default=None, repr=False, compare=False)

@@ -1,96 +1,84 @@
 """The advice first, then the candidates that it was chosen from."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from functools import partial
 
-from asktwice.model.sizes import format_size
-from asktwice.report.recall import print_estimates, print_notes, title
+from asktwice.jobs.advise.result import AdviseResult, Tried
+from asktwice.report import charts, outline
+from asktwice.report.blocks import Blocks, Figure, Findings, Items, Lead, Prose, Section, Table
+from asktwice.report.lead import lead_of, worst_first
 from asktwice.report.run import Run
-from asktwice.report.terminal import figure, paragraph, print_findings, say, span, table
+from asktwice.report.words import RECALL_KEY, asked, assignments, figure, size, span, title
 
-if TYPE_CHECKING:
-    from asktwice.jobs.advise.result import AdviseResult, Tried
-
-HEADER = ("", "candidate", "recall [95% interval]", "p50 ms", "p95 ms", "size", "build", "settings")
-KEY = "> chosen    * no other that holds is both faster and smaller    q the query must change"
+_HEADER = ("candidate", "recall [95% interval]", "p50 ms", "p95 ms", "size", "build", "settings", "")
+_LEADING = ("part-of-the-table", "provisional")
 
 
-def headline(result: "AdviseResult") -> str:
+def of_advice(run: Run[AdviseResult]) -> Blocks:
+    ranked = worst_first(run.results)
+    leads = list(map(_lead, ranked))
+    yield (first := outline.opening(run, leads[0] if leads else None))
+    for result, lead in zip(ranked, leads, strict=True):
+        if result is not ranked[0]:
+            yield lead
+        for rewrite in result.rewrites:
+            yield Prose(f"In place of\n{rewrite.statement}")
+            yield Prose(f"the application must send\n{rewrite.rewritten}")
+        yield Findings([finding for finding in result.findings if finding not in lead.findings])
+        if result.candidates:
+            yield Section(f"The candidates for {title(result)}", _candidates(result))
+    yield outline.of_the_run(run, first)
+    yield outline.caveats(run.results)
+
+
+def _lead(result: AdviseResult) -> Lead:
+    lead = lead_of(replace(result, share=None))
     if (chosen := next((one for one in result.candidates if one.chosen), None)) is None:
-        return "There is no advice."
+        why = [finding for finding in result.findings if finding.code == "no-candidate-is-enough"]
+        return replace(lead, lines=["There is no advice."], findings=why or lead.findings)
     part = f" on {result.copied_rows:,} of the {result.source_rows:,} rows" * result.partial
     verb = "Build" if not chosen.control else "Rebuild" if chosen.index_bytes and chosen.used else "Keep"
-    return (
-        f"{verb}: {chosen.name}. A second build{part} found {span(result.judged_recall)} on {result.queries:,} "
-        f"{result.query_source} queries that did not choose it, for a contract of {result.at_least:g}: "
-        f"p50 {result.p50_ms:.2f} ms, p95 {result.p95_ms:.2f} ms, {_size(result.index_bytes)}."
+    line = (
+        f"{verb}: {chosen.name}. For a contract of {result.at_least:g}, a second build{part} has recall@{result.k} "
+        f"{span(result.judged_recall)} on {asked(result)}: p50 {result.p50_ms:.2f} ms, p95 {result.p95_ms:.2f} ms, "
+        f"{size(result.index_bytes)}."
     )
-
-
-def of_the_control(result: "AdviseResult") -> str:
     control = next((one for one in result.candidates if one.control and one.index_bytes), None)
-    if control is None or control.recall_as_set is None:
-        return ""
-    return f"Today's index, rebuilt and left at today's settings, finds {figure(control.recall_as_set.value)}."
+    if control and control.recall_as_set:
+        line += f" Today's index, rebuilt and left at today's settings, finds {figure(control.recall_as_set.value)}."
+    line += " The application's query must change too, as shown below." * bool(result.rewrites)
+    findings = dict.fromkeys([*lead.findings, *(finding for finding in result.findings if finding.code in _LEADING)])
+    return replace(lead, lines=["\n".join([line, *result.apply])], findings=list(findings))
 
 
-def of_the_shapes(result: "AdviseResult") -> list[str]:
-    return [
+def _candidates(result: AdviseResult) -> Blocks:
+    if numbered := [(str(at), one) for at, one in enumerate((one for one in result.candidates if one.recall), 1)]:
+        yield Figure(partial(charts.trade_offs, numbered))
+        key = f"{RECALL_KEY} Unbeaten: no other that keeps the contract is both faster and smaller."
+        key += " New query: the application's must change." * any(one.rewrites_query for _, one in numbered)
+        yield Table(_HEADER, [_cells(*row) for row in numbered], key=key)
+    remarks = [
         f"Shape {number} finds {span(one.judged_recall)} on {one.queries:,} searches: {one.statement}"
         for number, one in enumerate(result.shapes, 1)
     ]
-
-
-def measured(result: "AdviseResult") -> list[tuple[str, "Tried"]]:
-    """Each with its number in the chart."""
-    return [(str(at), one) for at, one in enumerate((one for one in result.candidates if one.recall), 1)]
-
-
-def cells(number: str, one: "Tried") -> Sequence[str]:
-    marks = ">" * one.chosen + "*" * one.best_trade_off + "q" * one.rewrites_query
-    settings = ", ".join(f"{name}={value}" for name, value in (one.settings or {}).items())
-    return (
-        f"{number} {marks}",
-        one.name if one.status == "holds" else f"{one.name} ({one.status.replace('-', ' ')})",
-        span(one.recall),
-        f"{one.p50_ms:.2f}",
-        f"{one.p95_ms:.2f}",
-        _size(one.index_bytes),
-        f"{one.build_seconds:.1f} s",
-        settings,
-    )
-
-
-def remarks(result: "AdviseResult") -> list[str]:
-    return [
+    remarks += [
         f"{one.name}: {'' if one.recall else one.status.replace('-', ' ') + '. '}{one.why}".strip()
         for one in result.candidates
         if one.why or not one.recall
     ]
+    yield Items("", [(remark, ()) for remark in remarks])
 
 
-def _size(size: int | None) -> str:
-    return "-" if size is None else format_size(size)
-
-
-def print_advice(run: "Run[AdviseResult]") -> None:
-    if print_estimates(run):
-        return
-    print_findings(run.findings)
-    for result in run.results:
-        table((title(result), result.verdict), [])
-        paragraph(f"{headline(result)} {of_the_control(result)}")
-        for statement in result.apply:
-            say("    ", statement)
-        for rewrite in result.rewrites:
-            paragraph(f"In place of\n{rewrite.statement}")
-            paragraph(f"the application must send\n{rewrite.rewritten}")
-        if rows := measured(result):
-            say()
-            table(HEADER, (cells(*row) for row in rows), "  ")
-            say("  ", KEY)
-        say()
-        for remark in (*of_the_shapes(result), *remarks(result)):
-            paragraph(remark, bullet="- ")
-        print_findings(result.findings)
-    print_notes(run.results)
+def _cells(number: str, one: Tried) -> Sequence[str]:
+    marks = ["chosen"] * one.chosen + ["unbeaten"] * one.best_trade_off + ["new query"] * one.rewrites_query
+    return (
+        f"{number}. {one.name}",
+        span(one.recall),
+        f"{one.p50_ms:.2f}",
+        f"{one.p95_ms:.2f}",
+        size(one.index_bytes),
+        f"{one.build_seconds:.1f} s",
+        assignments(one.settings or {}),
+        ", ".join(marks + [one.status.replace("-", " ")] * (one.status != "holds")),
+    )

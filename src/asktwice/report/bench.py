@@ -1,13 +1,23 @@
-"""The terminal report of a benchmark."""
+"""The report of `bench`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 
 from asktwice.jobs.bench.plan import Plan
 from asktwice.jobs.bench.result import BenchResult
-from asktwice.model.sizes import format_size
-from asktwice.report.guard import number
+from asktwice.model.verdict import Verdict
+from asktwice.report import charts, outline
+from asktwice.report.blocks import Blocks, Figure, Findings, Lead, Prose, Section, Table
+from asktwice.report.lead import lead_of, worst_first
 from asktwice.report.run import Run
-from asktwice.report.terminal import figure, paragraph, print_findings, say, span, table, verdict_word
+from asktwice.report.terminal import show
+from asktwice.report.words import RECALL_KEY, assignments, figure, size, span, verdict_word
+
+_KEY = (
+    f"{RECALL_KEY} Where a filter leaves fewer than k, recall counts those that exist, and leaves out queries with "
+    "none. Attainable counts such queries as perfect. Strict always divides by k, so it can reach only the ceiling."
+)
 
 
 def describe_plan(plan: Plan) -> str:
@@ -23,81 +33,111 @@ def describe_plan(plan: Plan) -> str:
     return "\n".join([*lines, f"  columns to index: {', '.join(plan.layout.indexed) or 'none'}"])
 
 
-def assignments(settings: Mapping[str, str]) -> str:
-    return ", ".join(f"{name}={value}" for name, value in settings.items()) or "defaults"
-
-
-def seconds(value: float | None) -> str:
-    return "not known" if value is None else f"{value:,.1f} s"
-
-
-def index_size(result: BenchResult) -> str:
-    return "-" if result.index_bytes is None else format_size(result.index_bytes)
-
-
-def heading(result: BenchResult) -> str:
-    built = f" ({assignments(result.varied)})" if result.varied else ""
-    return f"{result.profile} on {result.target}{built}" + (f", {assignments(result.set)}" if result.recall else "")
-
-
 def print_bench(run: Run[BenchResult]) -> None:
-    print_findings(run.findings)
-    scored = [result for result in run.results if result.recall]
+    show(of_bench(run))
+
+
+def of_bench(run: Run[BenchResult]) -> Blocks:
+    ranked, scored = worst_first(run.measured), [result for result in run.results if result.recall]
+    lead = _lead(ranked) if ranked else outline.opening(run) if not run.results else Lead("", "A dry run")
+    yield lead
+    yield outline.of_the_run(run, lead)
     for embedded, kind in ((False, "server"), (True, "embedded in this process")):
         if of_kind := [result for result in scored if result.embedded is embedded]:
-            say()
-            _print_table(of_kind, kind)
-    for result in run.results:
-        _print_result(result, is_dry=result not in run.measured)
+            yield Figure(partial(charts.frontier, of_kind, kind))
+            yield _table(of_kind, kind)
+    if scored:
+        yield Prose(_KEY, is_quiet=True)
+        yield _builds(scored)
+    shared = [f for f in scored[0].findings if all(f in other.findings for other in scored)] if scored[1:] else []
+    yield Findings([finding for finding in shared if finding not in lead.findings])
+    for result in (*ranked, *(one for one in run.results if one not in ranked)):
+        said = (*shared * bool(result.recall), *(lead.findings if result in ranked[:1] else ()))
+        own = [f for f in result.findings if f not in said and f.code != "contract-broken"]  # the table shows that
+        statements = (*result.schema, *(shape.statement or "" for shape in result.shapes))
+        inside = [Prose("\n".join(["It would run:", *statements]))] * (result not in ranked)
+        if (parts := _parts(result)).rows or own or inside:
+            is_well = result.verdict is Verdict.OK and not own
+            word = verdict_word(result) if result in ranked else ""
+            yield Section(_heading(result), [*inside, Findings(own), parts], word, is_folded=is_well)
 
 
-def _print_table(results: Sequence[BenchResult], kind: str) -> None:
+def _heading(result: BenchResult) -> str:
+    built = f" ({assignments(result.varied)})" if result.varied else ""
+    return f"{result.profile} on {result.target.removesuffix(':')}{built}" + f", {assignments(result.set)}" * bool(
+        result.set
+    )
+
+
+def _lead(ranked: Sequence[BenchResult]) -> Lead:
+    """A sweep's worst is seldom news, so its best stands beside it."""
+    lead, scored = lead_of(ranked[0], ranked, _heading(ranked[0])), [result for result in ranked if result.recall]
+    if len(scored) < 2:
+        return lead
+    if scored[0].at_least is None:
+        best, which = max(scored, key=lambda one: one.judged_recall.value if one.judged_recall else 0), "Highest recall"
+    elif holding := [result for result in scored if result.verdict is Verdict.OK]:
+        best = max(holding, key=lambda one: one.throughput.value if one.throughput else 0)
+        which = f"{len(holding)} of them keep the contract. The fastest"
+    else:
+        return replace(lead, lines=[*lead.lines, "None is shown to keep the contract."])
+    assert best.throughput is not None
+    line = (
+        f"{which}: {_heading(best)}, with {span(best.judged_recall)} at {best.throughput.value:,.0f} queries a second."
+    )
+    return replace(lead, lines=[*lead.lines, line])
+
+
+def _table(results: Sequence[BenchResult], kind: str) -> Table:
     several_builds = any(result.varied for result in results)
 
     def row(result: BenchResult) -> tuple[str, ...]:
         assert result.recall and result.attainable_recall and result.throughput and result.latency_ms
+        rounds = " ({low:,.0f}-{high:,.0f})" * (result.throughput.low < result.throughput.high)
         return (
             result.engine,
             result.profile,
-            *[assignments(result.varied) if result.varied else "-"] * several_builds,
-            assignments(result.set),
+            *[assignments(result.varied) or "-"] * several_builds,
+            assignments(result.set) or "defaults",
             span(result.judged_recall),
-            *map(number, (result.recall.value, result.attainable_recall.value, result.ceiling)),
-            "{value:,.0f} ({low:,.0f}-{high:,.0f})".format(**vars(result.throughput)),
+            *map(figure, (result.recall.value, result.attainable_recall.value, result.ceiling)),
+            ("{value:,.0f}" + rounds).format(**vars(result.throughput)),
             "{p50:.2f}/{p95:.2f}/{p99:.2f}".format(**vars(result.latency_ms)),
-            index_size(result),
+            size(result.index_bytes),
             verdict_word(result),
         )
 
     header = (kind, "profile", *["build"] * several_builds, "settings", "recall [95% interval]", "strict", "attainable")
-    table((*header, "ceiling", "queries/s", "p50/p95/p99 ms", "index size", "verdict"), map(row, results))
+    return Table((*header, "ceiling", "queries/s", "p50/p95/p99 ms", "index size", "verdict"), list(map(row, results)))
 
 
-def _print_result(result: BenchResult, is_dry: bool) -> None:
-    say()
-    say(heading(result))
-    if is_dry:
-        for statement in (*result.schema, *(shape.statement for shape in result.shapes)):
-            say("  ", statement or "")
-    if result.recall:
-        paragraph(
-            f"{result.engine_version}; {assignments(result.build)}; load {seconds(result.load_seconds)}, "
-            f"then build {seconds(result.build_seconds)}; "
-            f"{result.concurrency} at once, timed rounds: {result.repeats}"
+def _builds(results: Sequence[BenchResult]) -> Table:
+    def row(result: BenchResult) -> tuple[str, ...]:
+        times = (
+            "not known" if took is None else f"{took:,.1f} s" for took in (result.load_seconds, result.build_seconds)
         )
-        parts = [part for kind in (result.by_shape, result.by_selectivity) if len(kind) > 1 for part in kind]
-        rows = [
-            (
-                p.name,
-                f"{p.queries:,}",
-                span(p.judged_recall),
-                *map(number, (p.recall, p.attainable_recall, p.ceiling)),
-                f"{p.p50_ms:.2f}",
-            )
-            for p in parts
-        ]
-        if rows:
-            table(
-                ("shape or selectivity", "queries", "recall", "strict", "attainable", "ceiling", "p50 ms"), rows, "  "
-            )
-    print_findings(result.findings)
+        built = assignments(result.build) or "defaults"
+        return result.engine_version, result.profile, f"{result.rows:,}", built, *times
+
+    return Table(
+        ("engine", "profile", "rows", "parameters", "load", "then build"),
+        list(dict.fromkeys(map(row, results))),
+        "Builds",
+        f"Searches at once: {results[0].concurrency}. Timed rounds: {results[0].repeats}.",
+    )
+
+
+def _parts(result: BenchResult) -> Table:
+    rows = [
+        (
+            part.name,
+            f"{part.queries:,}",
+            span(part.judged_recall),
+            *map(figure, (part.recall, part.attainable_recall, part.ceiling)),
+            f"{part.p50_ms:.2f}",
+        )
+        for kind in (result.by_shape, result.by_selectivity)
+        if len(kind) > 1
+        for part in kind
+    ]
+    return Table(("shape or selectivity", "queries", "recall", "strict", "attainable", "ceiling", "p50 ms"), rows)

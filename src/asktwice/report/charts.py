@@ -1,16 +1,30 @@
-"""The geometry of the page's charts. The template draws it as SVG."""
+"""The page's charts, as points and lines. The template draws them as SVG."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from asktwice.jobs.guard.state import Event
 from asktwice.model.verdict import Verdict
-from asktwice.report.terminal import figure
+from asktwice.report.axes import (
+    BOTTOM,
+    HEIGHT,
+    LEFT,
+    RIGHT,
+    TOP,
+    WIDTH,
+    Label,
+    axis_from_zero,
+    log_axis,
+    placed,
+    recall_axis,
+    scale,
+)
+from asktwice.report.words import assignments, figure
 
-WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 480, 220, 48, 456, 18, 176
+if TYPE_CHECKING:
+    from asktwice.jobs.guard.state import Event
+    from asktwice.measure.ladder import Point
 
 
 @dataclass(frozen=True)
@@ -20,6 +34,7 @@ class Mark:
     label: str
     kind: str = ""
     whisker: tuple[float, float] | None = None
+    series: int = 0
 
 
 @dataclass(frozen=True)
@@ -32,35 +47,19 @@ class Chart:
     marks: Sequence[Mark] = ()
     lines: Sequence[Sequence[tuple[float, float]]] = ()
     reference: Sequence[tuple[float, float]] = ()  # dashed: a baseline or a contract
-    labels: Sequence[tuple[float, float, str]] = ()
+    labels: Sequence[Label] = ()
+    legend: Sequence[str] = ()  # of the lines, which then differ in colour
     key: str = ""
     box: dict[str, int] = field(
         default_factory=lambda: {"width": WIDTH, "height": HEIGHT, "left": LEFT, "right": RIGHT, "bottom": BOTTOM}
     )
 
 
-def _scale(low: float, high: float, start: float, end: float) -> Callable[[float], float]:
-    return lambda value: round(start + (end - start) * ((value - low) / (high - low) if high > low else 0.5), 1)
-
-
-def _recall_axis(values: Sequence[float]) -> tuple[Callable[[float], float], list[tuple[float, str]]]:
-    step = next(step for step in (0.01, 0.02, 0.05, 0.1, 0.25) if 1 - min(values) <= 4 * step + 1e-9)
-    y = _scale(1 - 4 * step, 1, BOTTOM, TOP)
-    return y, [(y(1 - n * step), f"{1 - n * step:.2f}") for n in range(5)]
-
-
-def _log_axis(values: Sequence[float], form: str) -> tuple[Callable[[float], float], list[tuple[float, str]]]:
-    low, high = math.log(min(values)), math.log(max(values))
-    x = _scale(low, high, LEFT + 20, RIGHT - 20)
-    ticks = {x(tick): format(math.exp(tick), form) for tick in (low + (high - low) * n / 4 for n in range(5))}
-    return lambda value: x(math.log(value)), list(ticks.items())
-
-
 def distribution(histogram: Sequence[int]) -> Chart:
-    x, y = _scale(-0.6, len(histogram) - 0.4, LEFT, RIGHT), _scale(0, max(histogram), BOTTOM, TOP)
+    x, y = scale(-0.6, len(histogram) - 0.4, LEFT, RIGHT), scale(0, max(histogram), BOTTOM, TOP)
     return Chart(
-        "Queries by their recall",
-        "recall, rounded down",
+        "How many queries have each recall",
+        "a query's recall, rounded down",
         [(x(tenth), f"{tenth / 10:g}") for tenth in range(len(histogram))],
         [(y(0), "0")],
         bars=[
@@ -71,11 +70,11 @@ def distribution(histogram: Sequence[int]) -> Chart:
     )
 
 
-def history(events: Sequence[Event]) -> Chart:
+def history(events: Sequence["Event"]) -> Chart:
     times = [datetime.fromisoformat(event.at) for event in events]
     seconds = [time.timestamp() for time in times]
-    x = _scale(seconds[0], seconds[-1], LEFT + 30, RIGHT - 30)
-    y, y_ticks = _recall_axis([v for event in events for v in (event.low, event.baseline) if v is not None])
+    x = scale(seconds[0], seconds[-1], LEFT + 20, RIGHT - 20)
+    y, y_ticks = recall_axis([v for event in events for v in (event.low, event.baseline) if v is not None])
     form = "%Y-%m-%d" if (times[-1] - times[0]).days >= 2 else "%m-%d %H:%M"
     marks, steps, lines = [], [], [list[tuple[float, float]]()]
     for at, (event, second) in enumerate(zip(events, seconds, strict=True)):
@@ -102,74 +101,92 @@ def history(events: Sequence[Event]) -> Chart:
     )
 
 
-def tuning(curve: Sequence[Any], chosen: object, contract: float, knob: str) -> Chart:
-    x, x_ticks = _log_axis([point.p50_ms for point in curve], ".2f")
-    y, y_ticks = _recall_axis([contract, *(point.recall.low for point in curve)])
-    marks = []
-    lines: dict[int, list[tuple[float, float]]] = {}
-    for point in curve:
-        recall, kind = point.recall, "chosen" if point.settings == chosen else ""
-        label = f"{', '.join(f'{name}={value}' for name, value in point.settings.items())}: {figure(recall.value)}"
-        marks.append(Mark(x(point.p50_ms), y(recall.value), label, kind, (y(recall.low), y(recall.high))))
-        lines.setdefault(len(point.settings), []).append((marks[-1].x, marks[-1].y))
+def _lines(marks: Sequence[Mark], count: int) -> list[list[tuple[float, float]]]:
+    return [[(mark.x, mark.y) for mark in marks if mark.series == series] for series in range(count)]
+
+
+def _labels(marks: Sequence[Mark], texts: Sequence[str], *first: Label) -> list[Label]:
+    named = sorted(zip(marks, texts, strict=True), key=lambda pair: pair[0].kind not in ("chosen", "today"))
+    return placed([*first, *((mark.x, mark.y, text) for mark, text in named if text)], ((m.x, m.y) for m in marks))
+
+
+def tuning(curve: Sequence["Point"], chosen: object, today: "Point | None", contract: float, knob: str) -> Chart:
+    points = [*curve, today] if today and today not in curve else curve
+    x, x_ticks = log_axis([point.p50_ms for point in points])
+    y, y_ticks = recall_axis([contract, *(point.recall.low for point in points)])
+    besides = [assignments({name: to for name, to in point.settings.items() if name != knob}) for point in points]
+    series, marks, texts = list(dict.fromkeys(besides)), [], []
+    for point, beside in zip(points, besides, strict=True):
+        recall, roles = point.recall, ["chosen"] * (point.settings == chosen) + ["today"] * (point == today)
+        label, whisker = f"{assignments(point.settings)}: {figure(recall.value)}", (y(recall.low), y(recall.high))
+        marks.append(Mark(x(point.p50_ms), y(recall.value), label, "".join(roles[:1]), whisker, series.index(beside)))
+        texts.append(", ".join([point.value, *roles]))
     return Chart(
         f"Recall against latency, by {knob}",
         "median ms a search (log scale)",
         x_ticks,
         y_ticks,
         marks=marks,
-        lines=list(lines.values()),
+        lines=_lines(marks[: len(curve)], len(series)),
         reference=[(LEFT, y(contract)), (RIGHT, y(contract))],
-        key="Dashed: the contract. Ring: the setting chosen.",
+        labels=_labels(marks, texts, (LEFT, y(contract), f"contract {contract:g}")),
+        legend=[f"with {beside}" if beside else f"{knob} alone" for beside in series] if series[1:] else (),
+        key=f"Each number is a value of {knob}. Whiskers: the 95% interval.",
     )
 
 
-def frontier(results: Sequence[Any]) -> Chart:
+def frontier(results: Sequence[Any], kind: str) -> Chart:
     """A line for each profile and build on each target, through the settings of its sweep."""
     speeds = [result.throughput.value or 1e-9 for result in results]
-    x, x_ticks = _log_axis(speeds, ",.0f")
-    y, y_ticks = _recall_axis([result.judged_recall.low for result in results])
-    marks = []
-    lines: dict[tuple[str, str, str, str], list[tuple[float, float]]] = {}
-    for result, speed in zip(results, speeds, strict=True):
+    contracts = [result.at_least for result in results[:1] if result.at_least is not None]
+    x, x_ticks = log_axis(speeds)
+    y, y_ticks = recall_axis([*contracts, *(result.judged_recall.low for result in results)])
+
+    def name(one: Any) -> str:
+        is_alone = all(other.target == one.target for other in results if other.engine == one.engine)
+        profile = one.profile * any(other.profile != one.profile for other in results)
+        build = (f"{name}={value}" for name, value in one.varied.items())
+        return " ".join(filter(None, (one.engine if is_alone else one.target, profile, *build)))
+
+    names, marks = list(map(name, results)), []
+    series = list(dict.fromkeys(names))
+    for result, speed, own in zip(results, speeds, names, strict=True):
         recall = result.judged_recall
         label = f"{result.variant}: {figure(recall.value)} at {speed:,.0f} a second"
-        marks.append(Mark(x(speed), y(recall.value), label, whisker=(y(recall.low), y(recall.high))))
-        build = " ".join(f"{name}={value}" for name, value in result.varied.items())
-        lines.setdefault((result.engine, result.profile, result.target, build), []).append((marks[-1].x, marks[-1].y))
-    several_profiles = len({profile for _, profile, _, _ in lines}) > 1
+        marks.append(Mark(x(speed), y(recall.value), label, "", (y(recall.low), y(recall.high)), series.index(own)))
+    texts = [assignments(result.set) for result in results]
     return Chart(
-        "Recall against throughput",
+        f"Recall against throughput: {kind}",
         "queries a second (log scale)",
         x_ticks,
         y_ticks,
         marks=marks,
-        lines=list(lines.values()),
-        labels=[
-            (line[0][0], line[0][1] + 16, " ".join(filter(None, (engine, profile * several_profiles, build))))
-            for (engine, profile, _, build), line in lines.items()
-        ],
+        lines=_lines(marks, len(series)),
+        reference=[(end, y(contract)) for contract in contracts for end in (LEFT, RIGHT)],
+        labels=_labels(marks, texts, *((LEFT, y(contract), f"contract {contract:g}") for contract in contracts)),
+        legend=series,
         key="Up and to the right is better. Whiskers: the 95% interval.",
     )
 
 
 def trade_offs(candidates: Sequence[tuple[str, Any]]) -> Chart:
     """Each with its number in the table."""
-    x, x_ticks = _log_axis([one.p50_ms for _, one in candidates], ".2f")
-    largest = max(one.index_bytes or 1 for _, one in candidates)
-    y = _scale(0, largest, BOTTOM, TOP)
+    x, x_ticks = log_axis([one.p50_ms for _, one in candidates])
+    sizes = [(one.index_bytes or 0) / 2**20 for _, one in candidates]
+    y, y_ticks = axis_from_zero(max(sizes))
     marks, best = [], []
-    for _, one in candidates:
+    for (_, one), size in zip(candidates, sizes, strict=True):
         kind = "chosen" if one.chosen else "" if one.status == "holds" else "alarm"
-        marks.append(Mark(x(one.p50_ms), y(one.index_bytes or 0), f"{one.name}: {figure(one.recall.value)}", kind))
+        marks.append(Mark(x(one.p50_ms), y(size), f"{one.name}: {figure(one.recall.value)}", kind))
         best += [(marks[-1].x, marks[-1].y)] * one.best_trade_off
     return Chart(
         "Index size in MiB against latency, each tuned to the contract",
         "median ms a search (log scale)",
         x_ticks,
-        [(y(largest * n / 4), f"{largest * n / 4 / 2**20:,.{2 if largest < 20 << 20 else 0}f}") for n in range(5)],
+        y_ticks,
         marks=marks,
         lines=[sorted(best)],
-        labels=[(mark.x, mark.y - 8, number) for mark, (number, _) in zip(marks, candidates, strict=True)],
-        key="Down and to the left is better. Ring: chosen. Line: the best trade-offs. Diamond: does not hold.",
+        labels=_labels(marks, [number for number, _ in candidates]),
+        key="Down and to the left is better. Numbers are the table's. Ring: chosen. Line: the unbeaten. "
+        "Diamond: does not keep the contract.",
     )

@@ -5,7 +5,8 @@ from typing import Any
 
 from asktwice.datasets.ceiling import Survey
 from asktwice.datasets.describe import Description, Listing
-from asktwice.report.terminal import figure, say, table
+from asktwice.report.terminal import say, table
+from asktwice.report.words import figure
 
 
 def _pairs(values: Mapping[str, Any]) -> str:

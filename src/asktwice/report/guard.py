@@ -1,159 +1,145 @@
-"""The terminal reports of approve, check, history and tune."""
+"""The reports of `approve`, `check` and `history`."""
 
 from collections.abc import Sequence
-from itertools import groupby
+from dataclasses import replace
+from functools import partial
+from itertools import takewhile
 from typing import Any
 
 from asktwice.jobs.guard.approve import ApproveResult
 from asktwice.jobs.guard.comparing import CheckResult
 from asktwice.jobs.guard.state import Event
-from asktwice.jobs.tune import TuneResult
-from asktwice.measure.ladder import Point
 from asktwice.model.verdict import Verdict
-from asktwice.report.recall import print_details, print_estimates, print_figures, print_notes, title
+from asktwice.report import charts, outline
+from asktwice.report.blocks import Block, Blocks, Figure, Lead, Prose, Section, Table
+from asktwice.report.recall import of_recall, of_the_logs
 from asktwice.report.run import Run
-from asktwice.report.terminal import figure, paragraph, print_findings, say, span, table
-
-
-def number(value: Any, form: str = "") -> str:
-    if value is None:
-        return "-"
-    return format(round(value, 3) + 0.0, form) if form else figure(value)
-
-
-def print_approval(run: Run[ApproveResult]) -> None:
-    if print_estimates(run):
-        return
-    print_figures(run)
-    print_notes(run.results)
-    approved = [result for result in run.results if result.approved]
-    left = dict.fromkeys(
-        title(result) if run.traffic else result.index for result in run.results if not result.approved
-    )
-    if approved:
-        say(f"Approved {len(approved)} of {len(run.results)}, in {run.state}. Schedule `asktwice check`.")
-    if left:
-        say(f"Not approved: {', '.join(left)}.")
-
-
-def _visible_drop(result: CheckResult) -> float | None:
-    """Recall cannot fall by more than it was."""
-    drop = result.smallest_visible_drop
-    return None if drop is None or drop > (result.baseline or 0) else drop
-
-
-def print_check(run: Run[CheckResult]) -> None:
-    if print_estimates(run):
-        return
-    if run.results:
-        table(
-            ("index", "queries", "baseline", "current", "drift", "could see", "verdict"),
-            (
-                (
-                    title(result) + (f" at k = {result.k}" if result.k != 10 else ""),
-                    f"{result.queries:,} {result.query_source}" if result.queries else result.query_source,
-                    number(result.baseline),
-                    number(result.current),
-                    number(result.drift, "+.3f"),
-                    number(_visible_drop(result), ".3f"),
-                    result.verdict,
-                )
-                for result in run.results
-            ),
-        )
-    print_details([result for result in run.results if result.verdict is not Verdict.OK], run.findings)
-    for result in run.results:
-        if result.verdict is Verdict.OK and (news := [f for f in result.findings if f.code in _NEWS]):
-            say()
-            say(f"{title(result)}, {result.query_source}:")
-            print_findings(news)
-    print_findings(run.findings)
-    if run.unapproved:
-        say()
-        paragraph(f"No baseline, so not checked: {', '.join(run.unapproved)}.", indent="")
-    if run.results:
-        print_notes(run.results, notes=False)
-
+from asktwice.report.terminal import show
+from asktwice.report.words import RECALL_KEY, counted, figure, title
 
 # What a check that passes still mentions.
 _NEWS = (
-    "planner-avoids-index",
-    "definition-changed",
-    "setting-changed",
-    "role-changed",
-    "index-rebuilt",
-    "row-count-changed",
-    "k-changed",
-    "pairs-gone",
-    "no-fresh-queries",
-    "partial-check",
-    "full-scan",
+    *("planner-avoids-index", "definition-changed", "setting-changed", "role-changed", "index-rebuilt"),
+    *("row-count-changed", "k-changed", "pairs-gone", "no-fresh-queries", "partial-check", "full-scan"),
 )
 
 
-def print_history(events: Sequence[Event], target: str, other_targets: Sequence[str]) -> None:
-    if not events:
-        say(f"No history for {target}." + (f" There is some for {', '.join(other_targets)}." if other_targets else ""))
-        return
-    table(
-        ("when", "what", "index", "queries", "k", "baseline", "current", "verdict", "note"),
-        (
+def of_approval(run: Run[ApproveResult]) -> Blocks:
+    lead, *rest = of_recall(run)
+    yield lead
+    approved = sum(result.approved for result in run.results)
+    if approved:
+        yield Prose(f"Approved {approved} of {len(run.results)}, in {run.state}. Schedule `asktwice check`.")
+    if left := dict.fromkeys(title(one) if run.traffic else one.index for one in run.results if not one.approved):
+        yield Prose(f"Not approved: {', '.join(left)}.")
+    yield from rest
+    yield from _over_time(run.history)
+
+
+def of_check(run: Run[CheckResult]) -> Blocks:
+    yield (lead := outline.opening(run))
+    yield outline.of_the_run(run, lead)
+    if run.traffic:
+        yield of_the_logs(run.traffic)
+    yield Table(
+        ("index", "queries", "baseline", "current", "drift", "catches a drop of", "verdict"),
+        [
             (
-                event.at,
-                "approve lower" if event.accepted_lower else event.kind,
-                f"{event.index} ({event.variant})" if event.variant else event.index,
-                event.query_source,
-                str(event.k),
-                number(event.baseline),
-                number(event.current),
-                event.verdict if event.kind == "check" else "",
-                event.note or ("" if event.verdict is Verdict.OK else ", ".join(event.findings)),
+                title(result) + (f" at k = {result.k}" if result.k != 10 else ""),
+                counted(result),
+                figure(result.baseline),
+                figure(result.current),
+                "-" if result.drift is None else f"{round(result.drift, 3) + 0.0:+.3f}",
+                _visible_drop(result),
+                result.verdict,
             )
-            for event in events
-        ),
+            for result in run.results
+        ],
+        key=f"{RECALL_KEY} Drift is current recall less the approved baseline. With so many queries, a check "
+        "catches a drop of the size shown 95 times in 100, and may miss a smaller one.",
+    )
+    if run.unapproved:
+        yield Prose(f"No baseline, so not checked: {', '.join(run.unapproved)}.")
+    yield from outline.sections(run.results, lead, run.findings, lambda finding: finding.code in _NEWS)
+    yield from _over_time(run.history)
+    yield outline.caveats(run.results)
+
+
+def _visible_drop(result: CheckResult) -> str:
+    """Recall cannot fall by more than it was."""
+    if (drop := result.smallest_visible_drop) is None:
+        return "-"
+    return "no size" if drop > (result.baseline or 0) else f"{drop:.3f}"
+
+
+def print_history(events: Sequence[Event], target: str, other_targets: Sequence[str]) -> None:
+    others = f" There is some for {', '.join(other_targets)}." * bool(other_targets)
+    show(
+        of_history(Run("history", target, [], history=events))
+        if events
+        else [Prose(f"No history for {target}.{others}")]
     )
 
 
-def print_tuning(run: Run[TuneResult]) -> None:
-    if print_estimates(run):
-        return
-    print_findings(run.findings)
-    for result in run.results:
-        print_details([result], run.findings)
-        if result.curve:
-            _print_curve(result)
-    print_notes(run.results)
-
-
-def _print_curve(result: TuneResult) -> None:
-    def beside(point: Point) -> str:
-        return ", ".join(f"{name}={value}" for name, value in point.settings.items() if name != result.knob)
-
-    for companions, points in groupby(result.curve or (), beside):
-        say()
-        if companions:
-            paragraph(f"With {companions}:")
-        table(
-            ("setting", f"recall on {result.tuning_queries:,} {result.query_source}", "p50 ms", "p95 ms", ""),
-            (
-                (
-                    f"{result.knob}={point.value}",
-                    span(point.recall),
-                    f"{point.p50_ms:.2f}",
-                    f"{point.p95_ms:.2f}",
-                    ("chosen " if point.settings == result.chosen else "")
-                    + (f"{point.exact_share:.0%} without the index" if point.exact_share else ""),
-                )
-                for point in points
-            ),
-            indent="  ",
+def of_history(run: Run[Any]) -> Blocks:
+    if watched := list(_series(run.history, only_watched=True).values()):
+        yield _standing(min(watched, key=_rank), len(watched))
+    yield from _over_time(run.history)
+    rows = [
+        (
+            event.at,
+            "approve lower" if event.accepted_lower else event.kind,
+            title(event),
+            event.query_source,
+            str(event.k),
+            figure(event.baseline),
+            figure(event.current),
+            event.verdict if event.kind == "check" else "",
+            event.note or ("" if event.verdict is Verdict.OK else ", ".join(event.findings)),
         )
-    say()
-    recall = span(result.judged_recall)
-    on_others = f"On {result.queries:,} other queries its recall is {recall}"
-    if result.chosen:
-        paragraph(f"{on_others}, which keeps {result.at_least:g}. To apply it:\n{result.apply}")
-    elif result.chosen is not None:
-        paragraph(f"{on_others}, which keeps {result.at_least:g} with no change.")
-    else:
-        paragraph(f"{result.verdict}: no setting is confirmed. Of the last one tried: {on_others.lower()}.")
+        for event in run.history
+    ]
+    table = Table(("when", "what", "index", "queries", "k", "baseline", "current", "verdict", "note"), rows)
+    yield Section("Every event, oldest first", [table], is_folded=bool(watched)) if rows else Prose("No history.")
+
+
+def _rank(events: Sequence[Event]) -> tuple[int, bool, float, float]:
+    last = events[-1]
+    drift = last.current - last.baseline if last.current is not None and last.baseline is not None else 0
+    return list(Verdict).index(last.verdict), last.kind == "check", drift, last.current or 0
+
+
+def _standing(events: Sequence[Event], baselines: int) -> Lead:
+    last = events[-1]
+    subject = f"{title(last)}, {last.query_source} queries" + f", the worst of {baselines} baselines" * (baselines > 1)
+    lead = Lead(last.verdict, subject)
+    if last.kind != "check":
+        line = f"Recall@{last.k} was approved at {figure(last.current)} on {last.at}, and has not been checked since."
+        return replace(lead, verdict="unchecked", lines=[line])
+    found = "gave no figure" if last.current is None else f"found a recall of {figure(last.current)}"
+    against = f", against a baseline of {figure(last.baseline)}" * (None not in (last.baseline, last.current))
+    lines = [f"The last check, at {last.at}{f' ({last.note})' if last.note else ''}, {found}{against}."]
+    if failing := list(takewhile(lambda event: event.verdict is not Verdict.OK, reversed(events))):
+        since = f"No check has passed since {failing[-1].at}. " * (len(failing) > 1)
+        lines.append(f"{since}Its findings: {', '.join(last.findings)}. `asktwice check` gives the cause and remedy.")
+    return replace(lead, lines=lines)
+
+
+def _series(history: Sequence[Event], only_watched: bool = False) -> dict[str, list[Event]]:
+    series: dict[str, list[Event]] = {}
+    for event in history:
+        if event.is_watched or not only_watched:
+            series.setdefault(f"{title(event)}, {event.query_source} queries, k = {event.k}", []).append(event)
+    return series
+
+
+def _over_time(history: Sequence[Event]) -> Blocks:
+    for name, events in sorted(_series(history).items(), key=lambda series: _rank(series[1])):
+        notes = [
+            Prose(f"{one.at}, {'approved lower' if one.accepted_lower else one.kind}: {one.note}", is_quiet=True)
+            for one in events
+            if one.note
+        ]
+        is_well = events[-1].verdict is Verdict.OK or not events[-1].is_watched
+        blocks: list[Block] = [Figure(partial(charts.history, events)), *notes]
+        yield Section(f"History of {name}", blocks, is_folded=is_well, in_terminal=False)

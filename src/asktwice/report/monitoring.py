@@ -1,14 +1,14 @@
 """Results for Prometheus and for CI servers."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from types import SimpleNamespace
+from typing import Any, cast
 from xml.etree import ElementTree
 
 from asktwice.model.verdict import Finding, Verdict
-from asktwice.report.recall import title
 from asktwice.report.run import Run
-from asktwice.report.terminal import span
+from asktwice.report.words import span, title
 
 # A result that has no such figure has no such series.
 _GAUGES: dict[str, tuple[str, Callable[[Any], Any]]] = {
@@ -27,46 +27,32 @@ _NOT_IN_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]
 
 
 def to_prometheus(run: Run[Any]) -> str:
-    of_run = {"target": run.target, "command": run.command}
+    from prometheus_client import generate_latest
+    from prometheus_client.core import GaugeMetricFamily
 
-    def labels(result: Any) -> dict[str, object]:
-        return {
-            **of_run,
-            "index": result.index,
-            "source": result.query_source,
-            "k": result.k,
-            "variant": result.variant,
-        }
+    families, of_run = [], {"target": run.target, "command": run.command}
 
-    lines: list[str] = []
+    def labels(r: Any) -> dict[str, object]:
+        return {**of_run, "index": r.index, "source": r.query_source, "k": r.k, "variant": r.variant}
+
+    def gauge(name: str, meaning: str, samples: Sequence[tuple[Mapping[str, object], float | None]]) -> None:
+        """Not a Gauge, which writes files where the application has set PROMETHEUS_MULTIPROC_DIR."""
+        if known := {tuple(map(str, own.values())): value for own, value in samples if value is not None}:
+            families.append(family := GaugeMetricFamily(f"asktwice_{name}", meaning, labels=list(samples[0][0])))
+            for own, value in known.items():
+                family.add_metric(own, value)
+
     for name, (meaning, read) in _GAUGES.items():
-        lines += _gauge(name, meaning, [(labels(result), read(result)) for result in run.measured])
-    states = [({**labels(r), "verdict": v}, int(r.verdict is v)) for r in run.measured for v in Verdict]
-    lines += _gauge("verdict", "1 for the result's verdict, 0 for the others.", states)
+        gauge(name, meaning, [(labels(result), read(result)) for result in run.measured])
+    states = [({**labels(r), "verdict": v}, r.verdict is v) for r in run.measured for v in Verdict]
+    gauge("verdict", "1 for the result's verdict, 0 for the others.", states)
     if run.traffic and run.traffic.recall:
-        lines += _gauge(
-            "traffic_recall", "Judged recall of all measured searches.", [(of_run, run.traffic.recall.value)]
-        )
+        gauge("traffic_recall", "Judged recall of all measured searches.", [(of_run, run.traffic.recall.value)])
     if run.command == "check":
-        lines += _gauge("unapproved_indexes", "Indexes with no baseline.", [(of_run, len(run.unapproved or ()))])
-    lines += _gauge("exit_code", "The command's exit code.", [(of_run, run.exit_code)])
-    lines += _gauge("last_run_timestamp_seconds", "When it finished.", [(of_run, int(run.at.timestamp()))])
-    return "\n".join(lines) + "\n"
-
-
-def _gauge(name: str, meaning: str, samples: list[tuple[Any, Any]]) -> Iterator[str]:
-    known = {_label_text(labels): value for labels, value in samples if value is not None}
-    if known:
-        yield f"# HELP asktwice_{name} {meaning}"
-        yield f"# TYPE asktwice_{name} gauge"
-        yield from (f"asktwice_{name}{{{labels}}} {value!r}" for labels, value in known.items())
-
-
-def _label_text(labels: Mapping[str, object]) -> str:
-    def escaped(value: object) -> str:
-        return str(value).replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
-
-    return ",".join(f'{name}="{escaped(value)}"' for name, value in labels.items())
+        gauge("unapproved_indexes", "Indexes with no baseline.", [(of_run, len(run.unapproved or ()))])
+    gauge("exit_code", "The command's exit code.", [(of_run, run.exit_code)])
+    gauge("last_run_timestamp_seconds", "When it finished.", [(of_run, int(run.at.timestamp()))])
+    return generate_latest(cast(Any, SimpleNamespace(collect=lambda: families))).decode()
 
 
 def to_junit(run: Run[Any]) -> str:

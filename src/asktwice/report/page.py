@@ -4,41 +4,37 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from asktwice.jobs.guard.state import Event
-from asktwice.report import advise, charts
-from asktwice.report.bench import assignments, heading, index_size, seconds
-from asktwice.report.guard import number
-from asktwice.report.recall import title
+from asktwice.report.blocks import Table, is_empty
+from asktwice.report.layouts import blocks_of
 from asktwice.report.run import Run
-from asktwice.report.terminal import span, verdict_word
-from asktwice.report.traffic import headline
+from asktwice.report.words import span, title, verdict_word
 
-_HELPERS = (assignments, heading, headline, index_size, number, seconds, span, title, verdict_word)
+_LONGEST_UNBROKEN = 24  # characters of a cell
 
 
-def templates() -> Environment:
-    return Environment(
+def to_html(run: Run[Any]) -> str:
+    return render("page.html", command=run.command, target=run.target, at=run.at, blocks=blocks_of(run))
+
+
+def to_fragment(run: Run[Any] | None, text: str) -> str:
+    """For a notebook, whose own styles a whole page would disturb."""
+    return render("notebook.html", run=run, text=text, span=span, title=title, verdict_word=verdict_word)
+
+
+def render(template: str, **values: object) -> str:
+    environment = Environment(
         loader=PackageLoader("asktwice.report"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-
-
-def to_html(run: Run[Any]) -> str:
-    series: dict[tuple[str, str, str, int], list[Event]] = {}
-    for event in run.history:
-        series.setdefault((event.index, event.variant, event.query_source, event.k), []).append(event)
-    return _render(f"{run.command if run.command in ('bench', 'advise') else 'run'}.html", run=run, series=series)
-
-
-def to_fragment(run: Run[Any] | None, text: str) -> str:
-    """For a notebook, whose own styles a whole page would disturb."""
-    return _render("notebook.html", run=run, text=text)
-
-
-def _render(template: str, **values: object) -> str:
-    environment = templates()
-    environment.globals.update({helper.__name__: helper for helper in _HELPERS}, advise=advise, charts=charts)
+    environment.tests.update(empty=is_empty, short=lambda cell: len(cell) <= _LONGEST_UNBROKEN)
+    environment.filters.update(kind=lambda block: type(block).__name__, width=_width)
     return environment.get_template(template).render(values)
+
+
+def _width(table: Table) -> int:
+    """About how many characters it needs, with its headings and long cells wrapped."""
+    columns = zip(table.header, *table.rows, strict=True)
+    return sum(2 + min(_LONGEST_UNBROKEN, max(map(len, (*name.split(), *cells)))) for name, *cells in columns)

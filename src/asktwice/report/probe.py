@@ -4,9 +4,12 @@ import json
 from typing import Any
 
 from asktwice.jobs.probe.results import Divergence, ProbeResult
+from asktwice.report.blocks import Blocks, Findings, Items, Lead, Prose, Section, Table
 from asktwice.report.data import SCHEMA, plain
-from asktwice.report.terminal import paragraph, print_findings, say, table
+from asktwice.report.terminal import show
 from asktwice.stores.probing import Answer, Point, compact, without
+
+_POINTS_IN_THE_LEAD = 3
 
 
 def to_json(result: ProbeResult) -> str:
@@ -57,45 +60,62 @@ def answer_text(answer: Answer) -> str:
     return f"[{', '.join(shown)}]" + (f" then {answer.next_offset}" if answer.next_offset is not None else "")
 
 
-def headline(result: ProbeResult) -> str:
-    total, known = len(result.divergences), sum(divergence.known for divergence in result.divergences)
-    found = f"{total or 'No'} divergence{'s' if total > 1 else ''}" + (f" ({known} known)" if known else "")
-    return f"{found} in {result.compared:,} questions compared, of {result.questions:,} asked. Seed {result.seed}."
+def commonest_first(result: ProbeResult) -> list[Divergence]:
+    """The known come last."""
+    return sorted(result.divergences, key=lambda divergence: (divergence.known, -divergence.occurrences))
 
 
 def print_probe(result: ProbeResult) -> None:
-    for divergence in result.divergences:
-        if not divergence.known:
-            _print_divergence(divergence)
-    table(
-        ("target", "compared", "errors", "unsupported", "versions"),
-        (
-            (
-                target.label,
-                f"{target.compared:,}",
-                f"{target.errors:,}",
-                f"{sum(target.unsupported.values()):,}",
-                ", ".join(f"{name} {version}" for name, version in target.versions.items()),
-            )
-            for target in result.targets
-        ),
-    )
-    for note in dict.fromkeys(note for target in result.targets for note in target.notes):
-        paragraph(note, bullet="- ")
-    print_findings(result.findings)
-    say()
-    say(headline(result))
+    show([lead_of_probe(result), *map(section_of, commonest_first(result)), *of_targets(result)])
 
 
-def _print_divergence(divergence: Divergence) -> None:
-    say(f"{divergence.id}  {divergence.cause}  (seen in {divergence.occurrences})")
-    rows = [("filter" if divergence.filter is not None else "request", divergence.question)]
-    rows += [("point", point_text(point)) for point in divergence.points]
+def lead_of_probe(result: ProbeResult) -> Lead:
+    total, known = len(result.divergences), sum(divergence.known for divergence in result.divergences)
+    found = f"{total or 'No'} divergence{'s' if total > 1 else ''}" + (f" ({known} known)" if known else "")
+    subject = f"{found} in {result.compared:,} questions compared"
+    if total == known:
+        why = [finding for finding in result.findings if finding.code == "nothing-compared"]
+        return Lead(result.verdict, subject, findings=why)
+    first, camps = commonest_first(result)[0], dict[str, list[str]]()
+    for label, answer in first.answers.items():
+        if answer.unsupported is None:
+            camps.setdefault("an error" if answer.error is not None else answer_text(answer), []).append(label)
+    points = "; ".join(map(point_text, first.points[:_POINTS_IN_THE_LEAD])) or "none"
+    points += "; ..." * (len(first.points) > _POINTS_IN_THE_LEAD)
+    answers = "; ".join(f"{answer} from {', '.join(labels)}" for answer, labels in camps.items())
+    lines = [
+        f"The stores answer the same question differently. The commonest new cause is {first.cause}. To see it, ask:\n"
+        + first.question.replace("\n", "\\n"),
+        f"With the points {points}, the answer is {answers}.".replace("\n", "\\n"),
+    ]
+    return Lead(result.verdict, subject, lines)
+
+
+def section_of(divergence: Divergence) -> Section:
+    given = [f"{'filter' if divergence.filter is not None else 'request'}: {divergence.question}"]
+    given += [f"point {point_text(point)}" for point in divergence.points]
     settings = ("indexes", divergence.indexes), ("strict mode", divergence.strict_mode)
-    rows += [(name, compact(setting)) for name, setting in settings if setting]
-    rows += [(f"{label} columns", compact(columns)) for label, columns in divergence.columns.items()]
-    rows += [(label, answer_text(answer)) for label, answer in divergence.answers.items()]
-    width = max(len(name) for name, _ in rows)
-    for name, text in rows:
-        say(f"  {name:{width}}  ", text.replace("\n", "\\n"))
-    say()
+    given += [f"{name}: {compact(setting)}" for name, setting in settings if setting]
+    given += [f"{label} columns: {compact(columns)}" for label, columns in divergence.columns.items()]
+    times = f"{divergence.occurrences:,} question{'s' * (divergence.occurrences > 1)}"
+    case = [f"Seen in {times}. Its id is {divergence.id}. The smallest case:", *(s.replace("\n", "\\n") for s in given)]
+    answers = Table(("store", "answer"), [(label, answer_text(one)) for label, one in divergence.answers.items()])
+    known = divergence.known
+    return Section(divergence.cause, [Prose("\n".join(case)), answers], "known" * known, known, not known)
+
+
+def of_targets(result: ProbeResult) -> Blocks:
+    rows = [
+        (
+            target.label,
+            f"{target.compared:,}",
+            f"{target.errors:,}",
+            f"{sum(target.unsupported.values()):,}",
+            ", ".join(f"{name} {version}" for name, version in target.versions.items()),
+        )
+        for target in result.targets
+    ]
+    key = f"Counts are of the {result.questions:,} questions asked. Seed {result.seed}."
+    yield Table(("target", "compared", "errors", "unsupported", "versions"), rows, key=key)
+    yield Items("", [(note, ()) for note in dict.fromkeys(note for target in result.targets for note in target.notes)])
+    yield Findings([finding for finding in result.findings if finding not in lead_of_probe(result).findings])

@@ -3,12 +3,10 @@
 import re
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
 from asktwice.files.atomic import write_whole
 from asktwice.jobs.probe.results import ProbeResult
 from asktwice.model.errors import ArgumentError
-from asktwice.report.probe import answer_text, headline, point_text
+from asktwice.report.probe import answer_text, commonest_first, lead_of_probe, of_targets, point_text, section_of
 from asktwice.stores.probing import compact, render_script
 
 
@@ -41,9 +39,17 @@ def write_scripts(result: ProbeResult, folder: Path) -> None:
 
 
 def write_html(result: ProbeResult, path: Path) -> None:
-    environment = Environment(
-        loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    from asktwice.report.page import render
+
+    page = render(
+        "probe.html",
+        command="probe",
+        target=", ".join(target.label for target in result.targets),
+        at=None,
+        blocks=[lead_of_probe(result)],
+        result=result,
+        divergences=commonest_first(result),
+        targets=of_targets(result),
+        **{helper.__name__: helper for helper in (answer_text, compact, point_text, section_of)},
     )
-    environment.filters.update(answer=answer_text, point=point_text, compact=compact)
-    page = environment.get_template("probe.html").render(result=result, headline=headline(result))
     write_whole(path, page)

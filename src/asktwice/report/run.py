@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 Kind = TypeVar("Kind", bound=Result, covariant=True)
 
+_UNREACHABLE = 2  # the exit code
+
 
 @dataclass(frozen=True)
 class Run(Generic[Kind]):
@@ -27,6 +29,7 @@ class Run(Generic[Kind]):
     history: Sequence["Event"] = ()
     traffic: "TrafficSummary | None" = None
     seen: Sequence["Seen"] | None = None  # the application's searches, where the store counts them
+    is_undelivered: bool = False  # check could not notify someone
     at: datetime = field(default_factory=lambda: datetime.now(UTC))
 
     @property
@@ -46,7 +49,7 @@ class Run(Generic[Kind]):
     def exit_code(self) -> int:
         if self.results and not self.measured:
             return 0
-        return self._worst(self.measured).exit_code
+        return self._worst(self.measured).exit_code or _UNREACHABLE * self.is_undelivered
 
     @property
     def beside_results(self) -> dict[str, object]:

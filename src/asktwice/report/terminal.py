@@ -12,9 +12,7 @@ from contextvars import ContextVar, copy_context
 from rich.cells import cell_len
 
 from asktwice.model.verdict import Finding, Verdict
-from asktwice.scoring.interval import Interval
-from asktwice.scoring.result import Result
-from asktwice.scoring.score import WorstQuery
+from asktwice.report.blocks import Block, Figure, Findings, Items, Lead, Prose, Section, Table, is_empty
 
 _COLOURS = {
     Verdict.CRITICAL: "bold red",
@@ -23,12 +21,11 @@ _COLOURS = {
     Verdict.INCONCLUSIVE: "cyan",
     Verdict.OK: "green",
 }
-_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")  # the last reorder a line
 _ASK_FOR_COLOUR = {"FORCE_COLOR", "TTY_COMPATIBLE"}
 _WIDEST = 110
-_WORST_SHOWN = 3
-_MISSES_SHOWN = 3
 _sink: ContextVar[io.StringIO | None] = ContextVar("sink", default=None)
+_wraps = ContextVar("wraps", default=True)
 
 
 def say(*parts: str | tuple[str, str]) -> None:
@@ -46,10 +43,11 @@ def say(*parts: str | tuple[str, str]) -> None:
     Console(file=sys.stdout, highlight=False).print(line, soft_wrap=True)
 
 
-def captured(print_text: Callable[[], None]) -> str:
+def captured(print_text: Callable[[], None], wrap: bool = True) -> str:
     """What it would print. Standard output is left alone, since other threads may be using it."""
     context, text = copy_context(), io.StringIO()
     context.run(_sink.set, text)
+    context.run(_wraps.set, wrap)
     context.run(print_text)
     return text.getvalue()
 
@@ -58,7 +56,7 @@ def paragraph(text: str, indent: str = "  ", bullet: str = "") -> None:
     """Wrap prose. Lines after the first are statements, which stay whole."""
     prose, *statements = text.split("\n")
     hanging = indent + " " * len(bullet)
-    width = min(shutil.get_terminal_size((_WIDEST, 24)).columns, _WIDEST)
+    width = min(shutil.get_terminal_size((_WIDEST, 24)).columns, _WIDEST) if _wraps.get() else sys.maxsize
     for line in textwrap.wrap(
         prose, width, initial_indent=indent + bullet, subsequent_indent=hanging, break_long_words=False,
         break_on_hyphens=False,
@@ -78,60 +76,57 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], indent: str = ""
         say(indent, *(part for pair in zip(line, gaps, strict=True) for part in pair))
 
 
-def span(interval: Interval | None) -> str:
-    if interval is None:
-        return "-"
-    return f"{figure(interval.value)} [{figure(interval.low)}, {interval.high:.3f}]"
+def show(blocks: Iterable[Block], indent: str = "") -> None:
+    """At the top level, a blank line parts them."""
+    for at, block in enumerate(filter(_is_shown, blocks)):
+        if at and (not indent or isinstance(block, Table | Items)):
+            say()
+        _show(block, indent)
 
 
-def figure(value: float) -> str:
-    """Three decimals, but only a perfect figure reads 1.000."""
-    return f"{min(value, 0.999) if value < 1 else value:.3f}"
+def _is_shown(block: Block) -> bool:
+    return block.in_terminal if isinstance(block, Section) else not (isinstance(block, Figure) or is_empty(block))
 
 
-def print_summary(results: Sequence[Result], subject: str = "index") -> None:
-    table(
-        (subject, "queries", "k", "recall [95% interval]", "below 0.5", "verdict"),
-        (
-            (
-                result.index,
-                f"{result.queries:,} {result.query_source}" if result.queries else result.query_source,
-                str(result.k),
-                span(result.judged_recall),
-                f"{result.distribution.share_below_half:.1%}" if result.distribution else "-",
-                verdict_word(result),
-            )
-            for result in results
-        ),
-    )
+def _show(block: Block, indent: str) -> None:
+    match block:
+        case Lead():
+            _heading(block.subject, block.verdict)
+            for line in block.lines:
+                paragraph(line)
+            for finding in block.findings:
+                paragraph(_worded(finding, "Cause ({})" if finding.role == "cause" else "{}"))
+        case Section():
+            _heading(block.title, block.verdict)
+            show(block.blocks, "  ")
+        case Prose():
+            paragraph(block.text, indent)
+        case Findings():
+            print_findings(block.findings)
+        case Table():
+            paragraph(block.title, indent)
+            table(block.header, block.rows, indent)
+            paragraph(block.key, indent)
+        case Items():
+            paragraph(block.title, indent)
+            for line, beneath in block.items:
+                paragraph(line.replace("\n", " "), indent or "  ", "- ")
+                for more in beneath:
+                    paragraph(more.replace("\n", " "), indent + "    ", "  ")
 
 
-def verdict_word(result: Result) -> str:
-    """With no contract to keep, "ok" would read as praise for any figure at all."""
-    unpromised = result.recall and result.at_least is None and not hasattr(result, "baseline")
-    return "measured" if result.verdict is Verdict.OK and unpromised else result.verdict
-
-
-def print_evidence(result: Result, already_said: Iterable[Finding] = ()) -> None:
-    """The spread, the worst queries and the findings of one result."""
-    if (spread := result.distribution) and result.worst_queries:
-        say(f"  per query: median {spread.median:.2f}, 5th percentile {spread.p05:.2f}, worst:")
-        for query in result.worst_queries[:_WORST_SHOWN]:
-            say("    ", _worst(query))
-    said = set(already_said)
-    print_findings(finding for finding in result.findings if finding not in said)
+def _heading(title: str, verdict: str) -> None:
+    say((verdict, _colour(verdict) or "bold"), ": " * bool(verdict), (_printable(title).replace("\n", " "), "bold"))
 
 
 def print_findings(findings: Iterable[Finding]) -> None:
     for finding in findings:
-        message = finding.message.replace("\n", " ")
-        paragraph(f"{finding.code}: {message} {finding.remedy}".rstrip(), bullet="- ")
+        paragraph(_worded(finding), bullet="- ")
 
 
-def _worst(query: WorstQuery) -> str:
-    shown = ", ".join(f"#{miss.rank} {miss.row}" for miss in query.missed[:_MISSES_SHOWN])
-    more = len(query.missed) - _MISSES_SHOWN
-    return f"{query.recall:.2f}  {query.query}: missed {shown}" + (f" and {more} more" if more > 0 else "")
+def _worded(finding: Finding, label: str = "{}") -> str:
+    message = finding.message.replace("\n", " ")
+    return f"{label.format(finding.code)}: {message} {finding.remedy}".rstrip()
 
 
 def _colour(cell: str) -> str:

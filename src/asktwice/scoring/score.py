@@ -1,7 +1,7 @@
 """From hits to figures, and from figures to a verdict."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -48,6 +48,7 @@ class Miss:
     row: str
     rank: int  # 1 is the true nearest neighbour
     distance: float | None
+    text: str | None = field(default=None, metadata={"optional": True})
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,8 @@ class WorstQuery:
     recall: float
     returned: int
     missed: tuple[Miss, ...]
+    text: str | None = field(default=None, metadata={"optional": True})
+    title: str | None = field(default=None, repr=False)  # `query`, spelt out for a report
 
 
 def summarise(hits: Hits) -> Score:

@@ -159,10 +159,11 @@ def _objections(baseline: Baseline, visible: float, earlier: Sequence[Baseline])
 def _small_sample(baseline: Baseline, visible: float) -> list[Finding]:
     if visible <= 1.25 * drift.DROP_TO_CATCH:
         return []
+    seen = f"only a drop of {visible:.2f} or more" if visible <= baseline.recalls.mean() else "no drop of any size"
     return [
         Finding(
             "small-baseline",
-            f"With {len(baseline.recalls):,} queries, a check is sure to see only a drop of {visible:.2f} or more.",
+            f"With {len(baseline.recalls):,} queries, a check is sure to see {seen}.",
             f"About {drift.sample_for_baseline(baseline.recalls):,} queries would see {drift.DROP_TO_CATCH}.",
         )
     ]

@@ -82,7 +82,7 @@ def _settings_changed(trial: Trial, changed: Mapping[Setting, str], graded: Grad
                 message += f" On {len(now)} queries recall is {now.mean():.3f}, and {restored.mean():.3f} as approved."
                 if restored.mean() - now.mean() > drop / 2:
                     remedy = f"Put it back:\n{trial.subject.how_to_apply(old)}"
-    return Finding("setting-changed", message, remedy, tuple(old) if remedy else ())
+    return Finding("setting-changed", message, remedy, tuple(old) if remedy else (), "cause" if remedy else None)
 
 
 def group_sizes(graded: Graded, census: Census) -> list[int]:

@@ -36,6 +36,8 @@ class Checked:
     unapproved: list[str]
     findings: list[Finding]  # of the run as a whole
     traffic: TrafficSummary | None = None
+    baselines: Sequence[Baseline] = ()  # of each result
+    note: str | None = None  # what was laid over them
 
 
 def check(
@@ -107,7 +109,9 @@ def check(
     summary = next((summarise_traffic(traffic, results) for traffic in logs.read.values()), None)
     if summary and logs.leave_too_much_unchecked(active):
         summary = replace(summary, is_unsettled=True)
-    return Checked(results, [*unapproved, *new_shapes], findings, summary)
+    return Checked(
+        results, [*unapproved, *new_shapes], findings, summary, [b for group, _ in groups for b in group], note
+    )
 
 
 def _ignored(today: Request, baselines: Sequence[Baseline], results: Sequence[CheckResult]) -> list[Finding]:

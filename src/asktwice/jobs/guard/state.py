@@ -6,11 +6,11 @@ import sqlite3
 import stat
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import platformdirs
@@ -23,12 +23,16 @@ from asktwice.model.verdict import Verdict
 from asktwice.scoring.result import Result
 
 # Format 2 has the same tables, and recipes that say more. A file stays at 1 until a baseline needs that.
-# Format 3 adds the table of kept truths, with the first of them.
-FORMAT = 3
+# Format 3 adds the table of kept truths, with the first of them. Format 4 adds what receivers were told, likewise.
+FORMAT = 4
 _KEPT = """
     CREATE TABLE IF NOT EXISTS kept (
         baseline_id INTEGER PRIMARY KEY REFERENCES baselines, full_scan_at TEXT NOT NULL, mark TEXT NOT NULL,
         lists BLOB NOT NULL)"""
+_TOLD = """
+    CREATE TABLE IF NOT EXISTS told (
+        target TEXT NOT NULL, receiver TEXT NOT NULL, subject TEXT NOT NULL, verdict TEXT NOT NULL,
+        baseline_id INTEGER NOT NULL, untold TEXT, PRIMARY KEY (target, receiver, subject))"""
 _APPLICATION_ID = int.from_bytes(b"ask2")
 _WAIT_SECONDS = 120
 _ASKED_OTHERWISE = {"k-changed", "truth-corrected"}
@@ -50,6 +54,7 @@ class Event:
     findings: list[str]
     accepted_lower: bool
     note: str | None
+    is_watched: bool = field(default=True, repr=False)  # its baseline is neither replaced nor retired
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,14 @@ class Kept:
     full_scan_at: str
     mark: Mapping[str, Any]  # the store's own, of that snapshot
     lists: bytes
+
+
+class Told(NamedTuple):
+    """What a receiver last heard of one subject."""
+
+    verdict: str
+    baseline_id: int
+    untold: str | None = None  # a later verdict, with its time, that could not be delivered
 
 
 def state_path(path: str | os.PathLike[str] | None) -> Path:
@@ -158,8 +171,7 @@ class State:
     def approve(self, approved: Sequence[tuple[Baseline, Result]], note: str | None) -> None:
         with self._transaction(writing=True) as database:
             for baseline, result in approved:
-                if baseline.format > database.execute("PRAGMA user_version").fetchone()[0]:
-                    database.execute(f"PRAGMA user_version = {baseline.format}")
+                _raise_format(database, baseline.format)
                 self._end(database, baseline, "replaced")
                 added = database.execute(
                     "INSERT INTO baselines VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'active')",
@@ -181,18 +193,32 @@ class State:
     def kept(self, baseline: Baseline) -> Kept | None:
         with self._transaction() as database:
             own = "SELECT * FROM kept WHERE baseline_id = ?"
-            row = database.execute(own, (baseline.id,)).fetchone() if _keeps_truths(database) else None
+            row = database.execute(own, (baseline.id,)).fetchone() if _has(database, "kept") else None
         return Kept(row["full_scan_at"], json.loads(row["mark"]), row["lists"]) if row else None
 
     def keep(self, truths: Sequence[tuple[Baseline, Kept]]) -> None:
         with self._transaction(writing=True) as database:
             database.execute(_KEPT)
-            database.execute(f"PRAGMA user_version = {FORMAT}")
+            _raise_format(database, 3)
             for baseline, kept in truths:
                 database.execute(
                     "REPLACE INTO kept SELECT id, ?, ?, ? FROM baselines WHERE id = ? AND standing = 'active'",
                     (kept.full_scan_at, json.dumps(kept.mark), kept.lists, baseline.id),
                 )
+
+    def told(self, receiver: str) -> dict[str, Told]:
+        """By subject."""
+        with self._transaction() as database:
+            own = "SELECT subject, verdict, baseline_id, untold FROM told WHERE target = ? AND receiver = ?"
+            rows = database.execute(own, (self.target, receiver)).fetchall() if _has(database, "told") else []
+        return {subject: Told(*told) for subject, *told in rows}
+
+    def tell(self, receiver: str, told: Mapping[str, Told]) -> None:
+        with self._transaction(writing=True) as database:
+            database.execute(_TOLD)
+            _raise_format(database, 4)
+            rows = [(self.target, receiver, subject, *one) for subject, one in told.items()]
+            database.executemany("REPLACE INTO told VALUES (?, ?, ?, ?, ?, ?)", rows)
 
     def retire(self, baselines: Sequence[Baseline], note: str) -> None:
         with self._transaction(writing=True) as database:
@@ -206,7 +232,7 @@ class State:
             "WHERE target = ? AND index_name = ? AND source = ? AND question = ? AND standing <> 'retired'",
             (standing, self.target, baseline.index, baseline.source, baseline.question),
         )
-        if _keeps_truths(database):
+        if _has(database, "kept"):
             database.execute(
                 "DELETE FROM kept WHERE baseline_id IN (SELECT id FROM baselines WHERE standing <> 'active')"
             )
@@ -214,7 +240,7 @@ class State:
     def history(self) -> list[Event]:
         with self._transaction() as database:
             rows = database.execute(
-                "SELECT events.*, index_name, source, question, accepted_lower, conditions FROM events "
+                "SELECT events.*, index_name, source, question, accepted_lower, conditions, standing FROM events "
                 "JOIN baselines ON baselines.id = baseline_id WHERE target = ? ORDER BY events.id",
                 (self.target,),
             ).fetchall()
@@ -234,13 +260,19 @@ class State:
                 findings=json.loads(row["findings"]),
                 accepted_lower=row["kind"] == "approve" and bool(row["accepted_lower"]),
                 note=row["note"],
+                is_watched=row["standing"] == "active",
             )
             for row in rows
         ]
 
 
-def _keeps_truths(database: sqlite3.Connection) -> bool:
-    return bool(database.execute("SELECT 1 FROM sqlite_master WHERE name = 'kept'").fetchone())
+def _has(database: sqlite3.Connection, table: str) -> bool:
+    return bool(database.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (table,)).fetchone())
+
+
+def _raise_format(database: sqlite3.Connection, needed: int) -> None:
+    if needed > database.execute("PRAGMA user_version").fetchone()[0]:
+        database.execute(f"PRAGMA user_version = {needed}")
 
 
 def _initialise(database: sqlite3.Connection) -> None:

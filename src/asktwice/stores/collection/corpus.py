@@ -241,7 +241,7 @@ class RecordCorpus(Corpus):
     def cells(self, ids: Sequence[int], column: str) -> list[object]:
         if not self._source.has_payloads:
             raise ArgumentError("text_column", "an index file holds no text. Leave it out.")
-        return self._source.cells(self.book.keys_of(ids), column)
+        return self._source.cells(self.book.keys_of_scanned(ids), column)
 
     def _key_field(self, spare: str = "id") -> tuple[str, tree.Key | None]:
         """What names a row, with its path unless it is the store's own key."""

@@ -74,6 +74,13 @@ class KeyBook:
             self._sorted = spilt[order := np.argsort(spilt)], keys[order]
         return [key.decode() for key in self._sorted[1][np.searchsorted(self._sorted[0], ids)].tolist()]
 
+    def keys_of_scanned(self, ids: Sequence[int]) -> list[Key]:
+        """Also of rows that only a scan has read, whose keys were spilt as text."""
+        if spilt := [row for row in ids if row >= _HASHED and row not in self._known]:
+            for row, name in zip(spilt, self.names(spilt), strict=True):
+                self._known[row] = name if ids_of([name])[0] == row else int(name)
+        return self.keys_of(ids)
+
     def names(self, ids: Sequence[int]) -> list[str]:
         names = {row: str(key) for row, key in zip(ids, self.keys_of(ids), strict=True)}
         self._spill.seek(0)

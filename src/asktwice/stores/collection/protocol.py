@@ -18,7 +18,7 @@ from asktwice.stores.protocol import Key as Key
 from asktwice.stores.protocol import Path, Setting, Settings
 
 ROWS_A_PAGE = 2000
-MAY_FALL = "The figure is what users get today, and may fall"
+MAY_FALL = "The figure may fall"
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import re
 from importlib.resources import files
 
 # Raise this with every change to the SQL. The one script must bring any earlier revision up to date.
-REVISION = 4
+REVISION = 5
 EXTENSION = "asktwice"
 
 _IN_ORDER = (

@@ -34,8 +34,9 @@ BEGIN
     END LOOP;
     recall := recall_guard._vouch(t, p_source, p_k, asked.k, recalls, without_tolerance, p_seed);
     IF recall_guard._visible_in_baseline(recalls) > 0.05 THEN
-        RAISE WARNING '%: with % % queries, check() is sure to see only a drop of % or more.',
-            t.index_name, done, p_source, round(recall_guard._visible_in_baseline(recalls)::numeric, 2)
+        RAISE WARNING '%: with % % queries, check() is sure to see %.', t.index_name, done, p_source,
+            CASE WHEN recall_guard._visible_in_baseline(recalls) > recall THEN 'no drop of any size' ELSE
+                format('only a drop of %s or more', round(recall_guard._visible_in_baseline(recalls)::numeric, 2)) END
             USING HINT = format('It takes about %s to be sure of seeing a drop of 0.04: raise p_max_sample_size%s.',
                                 recall_guard._sample_needed(recalls),
                                 CASE p_source WHEN 'given' THEN ', or give more queries' END);

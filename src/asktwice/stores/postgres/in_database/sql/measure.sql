@@ -22,7 +22,8 @@ BEGIN
                t.index_name, p_fitting_k, recall, trunc(recall_guard._lower_bound(judged, 0.025)::numeric, 3),
                round(ceil(1000 * recall_guard._upper_bound(judged, 0.025))::numeric / 1000, 3),
                cardinality(judged), p_seed, p_source),
-        CASE p_source WHEN 'rows' THEN 'Stored rows are the best case: give real queries as p_queries.' END,
+        CASE WHEN p_source <> 'given' THEN
+            'These are not real queries, whose recall may be far higher or lower: give those as p_queries.' END,
         CASE WHEN p_fitting_k < p_k THEN
             format('k is not %s, because the rows that a query is made from take places in hnsw.ef_search.', p_k) END,
         CASE WHEN cardinality(judged) < cardinality(p_recalls) THEN
