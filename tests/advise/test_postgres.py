@@ -14,6 +14,7 @@ from asktwice.jobs.advise.search import Search
 from asktwice.stores.postgres.advice.builds import Builds
 from asktwice.stores.postgres.advice.candidates import Menu
 from command import asktwice, codes, finding
+from page_kit import browser_page, first_screen
 from postgres_kit import clustered, literal, noise, pgbouncer
 from proof_kit import url
 from traffic_kit import application, logging
@@ -79,6 +80,9 @@ def test_a_weak_graph_is_replaced_by_one_that_keeps_the_contract_and_the_source_
     assert indexes(db) == {"items_pkey", "items_index"}
     verbs = [statement.split()[0] for statement in result["apply"]]
     assert verbs.index("CREATE") < verbs.index("DROP") and all(s in page.read_text() for s in result["apply"][-1:])
+    with browser_page() as shown:
+        words = first_screen(shown, page)
+    assert result["chosen"] in words and all(" ".join(statement.split()) in words for statement in result["apply"])
     search = (result["statement"] or "SELECT id FROM items ORDER BY embedding <-> :query LIMIT :k").replace(":k", "10")
     applied(db, result).close()
     with psycopg.connect(as_application) as app:

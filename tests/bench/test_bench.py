@@ -263,7 +263,7 @@ def test_an_hdf5_file_is_swept_on_several_targets_and_drawn(db, hdf5, tmp_path):
         chromium = shutil.which("chromium") or pytest.skip("chromium is not installed")
         page = playwright.chromium.launch(executable_path=chromium, args=["--disable-background-networking"]).new_page()
         page.goto((tmp_path / "page.html").as_uri())
-        assert [chart.locator(".mark").count() for chart in page.locator("svg").all()] == [1, 3]
+        assert [chart.locator(".mark").count() for chart in page.locator("figure > svg").all()] == [1, 3]
 
 
 def test_builds_multiply_without_duplicates_and_each_gets_the_settings_that_apply(db, hdf5, tmp_path):
@@ -285,7 +285,7 @@ def test_builds_multiply_without_duplicates_and_each_gets_the_settings_that_appl
     none, *files = (result["index_bytes"] for result in outcome.results[5:])
     assert none is None and all(BASE.nbytes < size < 4 * BASE.nbytes for size in files)
     page = (tmp_path / "p").read_text()
-    assert all(said in page for said in (">postgres index=hnsw m=4<", "<td>index=hnsw, m=8", "<th>index size", " KiB"))
+    assert all(said in page for said in (">postgres index=hnsw m=4<", ">index=hnsw, m=8<", "<th>index size", " KiB"))
     assert page.count('class="series"') == 7
     text = asktwice("bench", hdf5, "hnswlib:", "--build", "M=4,8", "--repeat", 1).out
     assert re.search(r"\nhnswlib +\S+ +M=8 +defaults .* KiB", text)

@@ -90,7 +90,7 @@ def test_a_check_at_another_k_has_no_drift_and_history_does_not_set_it_beside_th
         (9, False, "cheaper"),
         (9, False, None),
     ]
-    assert re.findall(r"<h3>.*k = (\d+)", (tmp_path / "history.html").read_text()) == ["10", "9"]
+    assert re.findall(r"History of .*k = (\d+)", (tmp_path / "history.html").read_text()) == ["10", "9"]
     narrow(db, 40)
     result = guard("check").result
     assert (result["k"], result["drift"], result["verdict"]) == (10, None, "ok")

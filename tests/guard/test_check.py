@@ -44,7 +44,7 @@ def test_an_unchanged_index_is_silent_and_a_lowered_default_is_caught_with_its_c
     events = guard("history").results
     assert [event["kind"] for event in events] == ["approve"] * 2 + ["check"] * 6
     assert (events[0]["note"], events[-1]["verdict"]) == ("launch", "critical")
-    header = guard("check", json=False).out.splitlines()[1].split()
+    header = guard("check", json=False).out.split("\n\n")[1].splitlines()[0].split()
     assert {"index", "baseline", "current", "drift", "verdict"} <= set(header)
 
 

@@ -1,3 +1,4 @@
+import re
 import runpy
 import shutil
 import webbrowser
@@ -67,6 +68,19 @@ def test_the_page_computes_what_the_python_index_and_the_oracle_do(page, written
     drawn = [page.locator(f"#map .{kind}").count() for kind in ("query", "returned", "found", "missed")]
     assert drawn == [1, 10, round(10 * min(recalls)), 10 - round(10 * min(recalls))]
     assert f"visited {page.locator('#map .visited').count()} of" in page.inner_text("#story")
+
+
+def test_the_halved_bound_draws_more_long_links_nearly_all_one_way_as_the_caption_says(page, written):
+    points, counts = cloud(written["seed"])[0], []
+    for halved in (False, True):
+        links = {(a, b) for a, own in enumerate(GraphIndex(points, halved_bound=halved).links) for b in own}
+        long = [(a, b) for a, b in links if np.linalg.norm(points[a] - points[b]) > 0.1]
+        page.set_checked("#halved-bound", halved)
+        counts.append(list(map(int, re.findall(r"\d+", page.inner_text("#graph")))))
+        assert counts[-1][:2] == [len(set(map(frozenset, long))), sum((b, a) not in links for a, b in long)]
+    (lines, _, reached, every), (more_lines, one_way, fewer_reached, _) = counts
+    assert more_lines > lines and one_way > 0.9 * more_lines and fewer_reached < 0.9 * every < reached
+    assert "more long links, not fewer, but nearly all run one way" in page.inner_text("footer")
 
 
 @pytest.mark.parametrize(

@@ -238,12 +238,12 @@ def test_the_matrix_shows_each_store_and_a_users_text_stays_text(probe, tmp_path
         page = driver.chromium.launch(executable_path=chromium).new_page()
         page.goto((tmp_path / "m.html").as_uri())
         assert page.locator("img").count() == 0
-        assert page.locator("#matrix tbody tr:visible").count() == 2
-        page.check("#only")
-        assert page.locator("#matrix tbody tr:visible td").all_inner_texts()[:2] == ["[]", "[2]"]
         assert page.locator("#matrix tbody tr:visible").count() == 1
+        assert page.locator("#matrix tbody tr:visible td").all_inner_texts()[:2] == ["[]", "[2]"]
+        page.uncheck("#only")
+        assert page.locator("#matrix tbody tr:visible").count() == 2
         page.click("#matrix a")
-        assert "<img src=x>" in page.inner_text("section:target")
+        assert "<img src=x>" in page.inner_text(":target")
 
 
 def test_a_bare_payload_survives_beside_a_vector(tmp_path):

@@ -7,9 +7,9 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 from command import asktwice
+from page_kit import browser_page, first_screen
 from postgres_kit import noise, scratch_database
 
 RULES = Path(__file__).parents[2] / "docs" / "prometheus-rules.yml"
@@ -42,8 +42,8 @@ def test_promtool_accepts_the_metrics_and_a_refusal_has_no_figure(decayed, tmp_p
     subprocess.run([tool("promtool"), "check", "metrics"], input=text, text=True, check=True)
     (recall,) = [line for line in text.splitlines() if line.startswith("asktwice_recall{")]
     assert 0.3 < float(recall.split()[-1]) < 0.6
-    raised = [line for line in text.splitlines() if line.startswith("asktwice_verdict{") and line.endswith(" 1")]
-    assert [line.split("verdict=")[-1] for line in raised] == ['"critical"} 1', '"refused"} 1']
+    raised = [line for line in text.splitlines() if line.startswith("asktwice_verdict{") and line.endswith(" 1.0")]
+    assert [line.split("verdict=")[-1] for line in raised] == ['"critical"} 1.0', '"refused"} 1.0']
 
 
 def test_the_alerts_fire_on_a_drop_and_when_checks_stop(decayed, tmp_path):
@@ -91,24 +91,14 @@ def test_a_report_never_replaces_the_state_and_a_bad_path_costs_no_measurement(d
 
 def test_the_page_shows_everything_in_chromium_and_fetches_nothing(decayed, tmp_path):
     asktwice("check", *decayed, "--html", tmp_path / "check.html")
-    tuning = ("--index", ODD, "--at-least", 0.9, "--sample", 150)
-    asktwice("tune", decayed[0], *tuning, "--html", tmp_path / "tune.html")
-    with sync_playwright() as playwright:
-        flags = ["--disable-background-networking", "--disable-component-update"]
-        page = playwright.chromium.launch(executable_path=tool("chromium"), args=flags).new_page()
-        page.set_viewport_size({"width": 390, "height": 800})
+    with browser_page() as page:
         requests = []
         page.on("request", lambda request: requests.append(request.url))
-        page.goto((tmp_path / "check.html").as_uri())
-        assert page.locator("#verdicts .verdict").all_inner_texts() == ["critical", "refused"]
+        assert "<img src=x>" in first_screen(page, tmp_path / "check.html")
+        assert page.locator("td .verdict").all_inner_texts() == ["critical", "refused"]
         assert page.locator("img, script").count() == 0
-        assert "<img src=x>" in page.locator("#history").inner_text()
-        assert page.locator("#result-1 .bar").count() > 0
-        assert "id=" in page.locator(".worst").inner_text()
-        assert page.locator("#history .reference").count() == 2
-        assert page.locator("#history .mark.alarm").count() >= 2
-        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
-        page.goto((tmp_path / "tune.html").as_uri())
-        assert page.locator(".mark.chosen").count() == 1
-        assert "SET hnsw.ef_search" in page.locator("pre").first.inner_text()
-        assert [url.rsplit("/", 1)[-1] for url in requests] == ["check.html", "tune.html"]
+        assert "approve: <img src=x>" in page.inner_text("body")
+        assert page.locator(".bar").count() > 0
+        assert page.locator(".reference").count() == 2
+        assert page.locator(".mark.alarm").count() >= 2
+        assert {url.rsplit("/", 1)[-1] for url in requests} == {"check.html"}

@@ -25,13 +25,17 @@ class StoreConformance(conformance.StoreConformance):
         return result
 
     def test_its_rows_judge_a_users_search(self, target):
-        def nearest_but_two(query, k, shelf):
+        def nearest_but_two(query, k, shelf, *, skipped=2):
             order = np.argsort(np.linalg.norm(self.vectors - query, axis=1))
-            return (order[order % 3 == shelf] if self.filters else order)[2 : k + 2]
+            return (order[order % 3 == shelf] if self.filters else order)[skipped : k + skipped]
 
-        result = self.measure(target, search=nearest_but_two, per="shelf" if self.filters else None)
+        result = self.measure(target, search=nearest_but_two, per="shelf" if self.filters else None, show_column="name")
         assert result.recall.value == pytest.approx(0.8)
         assert {miss.rank for query in result.worst_queries for miss in query.missed} == {1, 2}
+        for query in result.worst_queries if self.filters else ():
+            number = int(query.query.split()[1])
+            nearest = nearest_but_two(self.queries[number], 2, number % 3, skipped=0)
+            assert [miss.text for miss in query.missed] == [f"it's {row % 5}" for row in nearest]
 
     def test_originals_are_the_truth(self, target):
         originals, shares = self.vectors + 0.3 * conformance._vectors(conformance.ROWS, 2), []

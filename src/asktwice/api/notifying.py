@@ -22,7 +22,7 @@ from asktwice.model.verdict import Finding, Verdict, worst
 from asktwice.report.blocks import Prose
 from asktwice.report.outline import caveats, opening
 from asktwice.report.terminal import captured, show
-from asktwice.report.words import title
+from asktwice.report.words import source, title
 
 _VARIABLE = "ASKTWICE_NOTIFY"
 
@@ -56,7 +56,7 @@ class Notifying:
         overlaid = f" ({found.note})" * bool(found.note)
         standings = {
             _key(baseline.index, baseline.source, baseline.question, found.note): Standing(
-                f"{title(result)} at k = {result.k}, on {result.query_source} queries{overlaid},",
+                f"{title(result)} at k = {result.k}, on {source(result)}{overlaid},",
                 result.verdict,
                 baseline.id,
             )

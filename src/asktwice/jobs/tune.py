@@ -258,7 +258,9 @@ class _Tuning(Job):
             findings.append(Finding("nothing-to-tune", message, "Leave it as it is, and tune again when one does."))
         provisional = not self._sample.source.is_real
         if confirmed and provisional and settings:
-            message = f"The choice rests on {self._sample.source} queries, and real ones may need far more or less."
+            message = (
+                f"The choice rests on {self._sample.source.drawn_rows}, and real queries may need far more or less."
+            )
             findings.insert(0, Finding("provisional", message, "Tune again with `queries=`."))
         tried = [Setting(name, value, "tried") for name, value in settings.items()]
         today = next((setting.value for setting in result.settings if setting.name == self._name), None)

@@ -61,6 +61,11 @@ class Source(StrEnum):
     def is_real(self) -> bool:
         return self in (Source.GIVEN, Source.TRAFFIC)
 
+    @property
+    def drawn_rows(self) -> str:
+        """For a message, of a source that is not real."""
+        return "stored rows" if self is Source.ROWS else "displaced rows"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Request:

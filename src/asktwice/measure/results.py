@@ -199,7 +199,7 @@ def _doubt_one_source(results: Sequence[RecallResult]) -> list[RecallResult]:
         return list(results)
     finding = Finding(
         "sources-disagree",
-        f"Only the {broken[0].query_source} queries break the contract, and real queries may lie on either side.",
+        f"Only the {Source(broken[0].query_source).drawn_rows} break the contract. Real queries may keep or break it.",
         "Give real queries with `queries=`; asktwice.QueryLog collects them.",
     )
     kept = (other for other in broken[0].findings if other.code != "contract-broken")

@@ -7,7 +7,7 @@ from typing import TypeAlias
 WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 400, 240, 38, 394, 18, 198
 _INSET = 22  # room for half of the first and last tick
 _MOST_TICKS = 6
-_MANTISSAS = ((1, 1.5, 2, 3, 4, 5, 6, 8), (1, 2, 3, 5), (1, 2, 5), (1, 3), (1,))
+_MANTISSAS = ((1, 1.5, 2, 3, 5, 7), (1, 2, 3, 5), (1, 2, 5), (1, 3), (1,))
 _LETTER, _LINE, _MARK = 6.2, 10, 4  # a label's sizes, and the room around a point
 
 Scale: TypeAlias = Callable[[float], float]
@@ -58,7 +58,7 @@ def placed(labels: Iterable[Label], points: Iterable[tuple[float, float]]) -> li
     for x, y, text in labels:
         width = _LETTER * len(text)
         across, down = (_MARK + 1, -width / 2, -width - _MARK - 1), (_MARK + 1, -_LINE - _MARK - 1, -_LINE / 2)
-        for left, top in ((x + dx, y + dy) for dy in (*down, _LINE + _MARK + 2) for dx in across):
+        for left, top in ((x + dx, y + dy) for dy in down for dx in across):
             right, bottom = left + width, top + _LINE
             is_free = not any(left < r and a < right and top < b and t < bottom for a, t, r, b in taken)
             if is_free and left >= LEFT and right <= WIDTH and top >= 0 and bottom <= BOTTOM:

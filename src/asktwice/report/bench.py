@@ -78,7 +78,7 @@ def _lead(ranked: Sequence[BenchResult]) -> Lead:
         best, which = max(scored, key=lambda one: one.judged_recall.value if one.judged_recall else 0), "Highest recall"
     elif holding := [result for result in scored if result.verdict is Verdict.OK]:
         best = max(holding, key=lambda one: one.throughput.value if one.throughput else 0)
-        which = f"{len(holding)} of them keep the contract. The fastest"
+        which = f"{len(holding)} of the {len(ranked)} keep the contract. The fastest of those"
     else:
         return replace(lead, lines=[*lead.lines, "None is shown to keep the contract."])
     assert best.throughput is not None

@@ -73,7 +73,7 @@ def distribution(histogram: Sequence[int]) -> Chart:
 def history(events: Sequence["Event"]) -> Chart:
     times = [datetime.fromisoformat(event.at) for event in events]
     seconds = [time.timestamp() for time in times]
-    x = scale(seconds[0], seconds[-1], LEFT + 20, RIGHT - 20)
+    x = scale(seconds[0], seconds[-1], LEFT + 32, RIGHT - 32)
     y, y_ticks = recall_axis([v for event in events for v in (event.low, event.baseline) if v is not None])
     form = "%Y-%m-%d" if (times[-1] - times[0]).days >= 2 else "%m-%d %H:%M"
     marks, steps, lines = [], [], [list[tuple[float, float]]()]

@@ -23,7 +23,7 @@ _TRUTHS = {
     "statement": "your truth statement",
     "as-written": "the statement, run without its indexes",
 }
-_PATHS = {Path.EXACT: "exact scan", Path.OTHER_INDEX: "another index"}
+_PATHS = {Path.EXACT: "exact scan", Path.OTHER_INDEX: "other index", Path.UNKNOWN: "index or scan"}
 
 
 def details(result: RecallResult, findings: Sequence[Finding]) -> Blocks:
@@ -57,7 +57,7 @@ def _breakdown(result: RecallResult) -> Blocks:
     if len(paths) > 1:
         yield Table(("answered by", "queries", "recall"), paths)
     elif paths:
-        yield Prose(f"Every query was answered by {paths[0][0].rstrip(': ')}.", is_quiet=True)
+        yield Prose(f"Every query was answered by the {paths[0][0].rstrip(': ')}.", is_quiet=True)
     if len(sizes := result.group_sizes or ()) > 1:
         rows = [(f"{one.min_rows:,} to {one.max_rows:,}", f"{one.groups:,}", *_cells(one)) for one in sizes]
         yield Table(("rows in group", "groups", "queries", "recall", "answered by"), rows, "Groups by size")
@@ -91,11 +91,9 @@ def _cells(part: Group | BySize) -> tuple[str, str, str]:
 def worst_queries(result: Result) -> Blocks:
     if not (spread := result.distribution) or not (worst := result.worst_queries[:_QUERIES_SHOWN]):
         return
-    yield Items(
-        f"Worst queries: {len(worst)} of {result.judged_queries:,}. The median query has recall {spread.median:.2f}, "
-        f"and one in twenty has {spread.p05:.2f} or less.",
-        list(map(_of_query, worst)),
-    )
+    yield Items(f"Worst queries: {len(worst)} of {result.judged_queries:,}", list(map(_of_query, worst)))
+    usual = f"The median query has a recall of {spread.median:.2f}, and one in twenty has {spread.p05:.2f} or less."
+    yield Prose(usual, is_quiet=True)
     yield Figure(partial(charts.distribution, spread.histogram))
 
 

@@ -9,7 +9,7 @@ from asktwice.model.verdict import Verdict
 from asktwice.report import outline
 from asktwice.report.blocks import Block, Blocks, Findings, Items, Lead, Prose, Section, Table
 from asktwice.report.lead import lead_of, worst_first
-from asktwice.report.words import RECALL_KEY, asked, counted, figure, some_of, span, verdict_word
+from asktwice.report.words import RECALL_KEY, asked, counted, figure, some_of, source, span, verdict_word
 
 _QUERIES_SHOWN = 3
 _KEYS_SHOWN = 10
@@ -23,8 +23,8 @@ _OF_ROWS = (
 
 def of_diff(run: Any) -> Blocks:
     yield (lead := _lead(run))
-    for name, title in zip("AB", run.sides, strict=False):
-        yield Prose(f"{name}: " * (len(run.sides) > 1) + title.replace("\n", " "), is_quiet=True)
+    names = ("A is ", "B is ") if len(run.sides) > 1 else ("",)
+    yield Items("", [(name + side, ()) for name, side in zip(names, run.sides, strict=False)])
     yield outline.of_the_run(run, lead)
     if part := run.rows or run.stale:
         yield Section("Rows", _rows(part), part.verdict, is_folded=part.verdict is Verdict.OK)
@@ -106,7 +106,7 @@ def _answers(results: Sequence[Answers], lead: Lead) -> Blocks:
             blocks = [Prose(_of_answers(result))] if result.overlap else []
             inside: list[Block] = [*blocks, Findings(own), Items("The queries that differ most", worst)]
             is_well = result.verdict is Verdict.OK and not own and not result.beyond_noise
-            yield Section(f"Answers to {result.query_source} queries", inside, word(result), is_folded=is_well)
+            yield Section(f"Answers to {source(result)}", inside, word(result), is_folded=is_well)
     sides = (("A", first.settings_a), ("B", first.settings))
     notes = [f"{side}'s settings: {', '.join(f'{s.name}={s.value}' for s in own)}." for side, own in sides if own]
     yield Items("About these figures", [(note, ()) for note in (*first.notes, *notes)])

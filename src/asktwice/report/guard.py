@@ -12,10 +12,11 @@ from asktwice.jobs.guard.state import Event
 from asktwice.model.verdict import Verdict
 from asktwice.report import charts, outline
 from asktwice.report.blocks import Block, Blocks, Figure, Lead, Prose, Section, Table
+from asktwice.report.lead import worst_first
 from asktwice.report.recall import of_recall, of_the_logs
 from asktwice.report.run import Run
 from asktwice.report.terminal import show
-from asktwice.report.words import RECALL_KEY, counted, figure, title
+from asktwice.report.words import RECALL_KEY, counted, figure, source, title
 
 # What a check that passes still mentions.
 _NEWS = (
@@ -53,7 +54,7 @@ def of_check(run: Run[CheckResult]) -> Blocks:
                 _visible_drop(result),
                 result.verdict,
             )
-            for result in run.results
+            for result in worst_first(run.results)
         ],
         key=f"{RECALL_KEY} Drift is current recall less the approved baseline. With so many queries, a check "
         "catches a drop of the size shown 95 times in 100, and may miss a smaller one.",
@@ -111,14 +112,15 @@ def _rank(events: Sequence[Event]) -> tuple[int, bool, float, float]:
 
 def _standing(events: Sequence[Event], baselines: int) -> Lead:
     last = events[-1]
-    subject = f"{title(last)}, {last.query_source} queries" + f", the worst of {baselines} baselines" * (baselines > 1)
+    subject = f"{title(last)}, on {source(last)}" + f", the worst of {baselines} baselines" * (baselines > 1)
     lead = Lead(last.verdict, subject)
     if last.kind != "check":
         line = f"Recall@{last.k} was approved at {figure(last.current)} on {last.at}, and has not been checked since."
         return replace(lead, verdict="unchecked", lines=[line])
     found = "gave no figure" if last.current is None else f"found a recall of {figure(last.current)}"
     against = f", against a baseline of {figure(last.baseline)}" * (None not in (last.baseline, last.current))
-    lines = [f"The last check, at {last.at}{f' ({last.note})' if last.note else ''}, {found}{against}."]
+    note = f" ({' '.join(last.note.split())})" if last.note else ""
+    lines = [f"The last check, at {last.at}{note}, {found}{against}."]
     if failing := list(takewhile(lambda event: event.verdict is not Verdict.OK, reversed(events))):
         since = f"No check has passed since {failing[-1].at}. " * (len(failing) > 1)
         lines.append(f"{since}Its findings: {', '.join(last.findings)}. `asktwice check` gives the cause and remedy.")
@@ -129,7 +131,7 @@ def _series(history: Sequence[Event], only_watched: bool = False) -> dict[str, l
     series: dict[str, list[Event]] = {}
     for event in history:
         if event.is_watched or not only_watched:
-            series.setdefault(f"{title(event)}, {event.query_source} queries, k = {event.k}", []).append(event)
+            series.setdefault(f"{title(event)}, on {source(event)}, k = {event.k}", []).append(event)
     return series
 
 

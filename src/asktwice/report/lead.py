@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from asktwice.model.verdict import Finding, Verdict
 from asktwice.report.blocks import Lead
-from asktwice.report.words import asked, figure, span, title, verdict_word
+from asktwice.report.words import asked, figure, source, span, title, verdict_word
 from asktwice.scoring.result import Result
 
 Kind = TypeVar("Kind", bound=Result)
@@ -83,7 +83,7 @@ def _leading(result: Result, every: Sequence[Result]) -> list[Finding]:
     causes = [finding for finding in findings if finding.role == "cause"]
     if not causes and result.verdict.exit_code == 1:  # they are sought on only one of an index's sources
         causes = [
-            replace(finding, message=f"On the {other.query_source} queries: {finding.message}")
+            replace(finding, message=f"On {source(other)}: {finding.message}")
             for other in every
             if (title(other), other.k) == (title(result), result.k) and other.verdict.exit_code == 1
             for finding in other.findings

@@ -11,7 +11,7 @@ from asktwice.report.blocks import Blocks, Findings, Items, Lead, Prose, Section
 from asktwice.report.details import details
 from asktwice.report.lead import is_healthy, lead_of, worst_first
 from asktwice.report.run import Run
-from asktwice.report.words import RECALL_KEY, counted, some_of, span, title, verdict_word
+from asktwice.report.words import RECALL_KEY, counted, some_of, source, span, title, verdict_word
 from asktwice.scoring.result import Result
 
 Kind = TypeVar("Kind", bound=RecallResult)
@@ -99,7 +99,7 @@ def estimates(run: Run[Any]) -> Blocks:
 
 
 def _name(result: RecallResult) -> str:
-    return f"{title(result)}, {result.query_source} queries" if result.share is None else title(result)
+    return f"{title(result)}, on {source(result)}" if result.share is None else title(result)
 
 
 def _holders(results: Sequence[Kind], read: Callable[[Kind], Sequence[Said]]) -> dict[Said, list[Kind]]:

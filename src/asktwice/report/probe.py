@@ -7,9 +7,8 @@ from asktwice.jobs.probe.results import Divergence, ProbeResult
 from asktwice.report.blocks import Blocks, Findings, Items, Lead, Prose, Section, Table
 from asktwice.report.data import SCHEMA, plain
 from asktwice.report.terminal import show
+from asktwice.report.words import some_of
 from asktwice.stores.probing import Answer, Point, compact, without
-
-_POINTS_IN_THE_LEAD = 3
 
 
 def to_json(result: ProbeResult) -> str:
@@ -80,13 +79,12 @@ def lead_of_probe(result: ProbeResult) -> Lead:
     for label, answer in first.answers.items():
         if answer.unsupported is None:
             camps.setdefault("an error" if answer.error is not None else answer_text(answer), []).append(label)
-    points = "; ".join(map(point_text, first.points[:_POINTS_IN_THE_LEAD])) or "none"
-    points += "; ..." * (len(first.points) > _POINTS_IN_THE_LEAD)
-    answers = "; ".join(f"{answer} from {', '.join(labels)}" for answer, labels in camps.items())
+    points = some_of([f"point {point_text(point)}" for point in first.points]) or "no points"
+    answers = "; ".join(f"{', '.join(labels)}: {answer}" for answer, labels in camps.items())
     lines = [
-        f"The stores answer the same question differently. The commonest new cause is {first.cause}. To see it, ask:\n"
-        + first.question.replace("\n", "\\n"),
-        f"With the points {points}, the answer is {answers}.".replace("\n", "\\n"),
+        f'The commonest{" new one" * bool(known)} is "{first.cause}". To see it, store {_unbroken(points)} and ask:\n'
+        + _unbroken(first.question),
+        f"The answers differ. {_unbroken(answers)}.",
     ]
     return Lead(result.verdict, subject, lines)
 
@@ -98,10 +96,14 @@ def section_of(divergence: Divergence) -> Section:
     given += [f"{name}: {compact(setting)}" for name, setting in settings if setting]
     given += [f"{label} columns: {compact(columns)}" for label, columns in divergence.columns.items()]
     times = f"{divergence.occurrences:,} question{'s' * (divergence.occurrences > 1)}"
-    case = [f"Seen in {times}. Its id is {divergence.id}. The smallest case:", *(s.replace("\n", "\\n") for s in given)]
+    case = [f"Seen in {times}. Its id is {divergence.id}. The smallest case:", *map(_unbroken, given)]
     answers = Table(("store", "answer"), [(label, answer_text(one)) for label, one in divergence.answers.items()])
     known = divergence.known
     return Section(divergence.cause, [Prose("\n".join(case)), answers], "known" * known, known, not known)
+
+
+def _unbroken(text: str) -> str:
+    return text.replace("\n", "\\n")
 
 
 def of_targets(result: ProbeResult) -> Blocks:

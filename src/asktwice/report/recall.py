@@ -7,6 +7,7 @@ from asktwice.measure.traffic import TrafficSummary
 from asktwice.report import outline
 from asktwice.report.blocks import Blocks, Items, Prose, Table
 from asktwice.report.details import path_word
+from asktwice.report.lead import worst_first
 from asktwice.report.run import Run
 from asktwice.report.terminal import say, table
 from asktwice.report.words import RECALL_KEY, span, verdict_word
@@ -40,7 +41,7 @@ def of_recall(run: Run[RecallResult]) -> Blocks:
     yield outline.of_the_run(run, lead)
     if run.traffic:
         yield of_the_logs(run.traffic)
-    yield _shapes(run.results) if run.traffic else outline.summary(run.results)
+    yield (_shapes if run.traffic else outline.summary)(worst_first(run.results))
     yield from outline.sections(run.results, lead, run.findings)
     if run.seen:
         yield _seen(run.seen)

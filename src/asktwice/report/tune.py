@@ -49,10 +49,13 @@ def _lead(result: TuneResult) -> Lead:
     contract = f"the contract of {result.at_least:g}"
     lines = [f"No setting is confirmed to keep {contract}. With {_tried(result)}, {found}."]
     if result.chosen is not None:
-        lines = [f"{_tried(result) or 'With no change it'} keeps {contract}: {found}, none of which helped to choose."]
+        lines = [
+            f"{_tried(result) or 'The setting in force'} keeps {contract}: {found}, none of which helped to choose."
+        ]
     if result.today is not None:
         recall = f", for a recall of {figure(_today(result))}" * bool(result.today_point)
-        lines[0] += f" Today {result.knob} is {result.today}{recall}."
+        is_short = result.today_point and result.today_point.recall.high < (result.at_least or 0)
+        lines.append(f"Today {result.knob} is {result.today}{recall}{', which breaks it' * bool(is_short)}.")
     if result.apply:
         lines.append(f"To apply it:\n{result.apply}")
     findings = [finding for finding in result.findings if finding.code in _LEADING] or lead.findings
@@ -64,7 +67,7 @@ def _curve(result: TuneResult) -> Blocks:
     yield Figure(partial(charts.tuning, points, result.chosen, today, result.at_least or 0, str(result.knob)))
 
     def row(point: Point) -> tuple[str, ...]:
-        marks = ["chosen"] * (point.settings == result.chosen) + ["today"] * (point is today or point == today)
+        marks = ["chosen"] * (point.settings == result.chosen) + ["today"] * (point == today)
         marks += [f"{point.exact_share:.0%} without the index"] * bool(point.exact_share)
         times = f"{point.p50_ms:.2f}", f"{point.p95_ms:.2f}"
         return assignments(point.settings), span(point.recall), *times, ", ".join(marks)

@@ -9,13 +9,8 @@ from asktwice.scoring.interval import Interval
 from asktwice.scoring.result import Result
 
 RECALL_KEY = "Recall is the share of a query's k true neighbours that the search returns."
-_QUERIES = {
-    "given": "of your queries",
-    "traffic": "logged searches",
-    "rows": "stored rows (not real queries)",
-    "displaced": "displaced rows (not real queries)",
-    "held-out": "held-out rows (not real queries)",
-}
+_DRAWN = {"rows": "stored rows", "displaced": "displaced rows", "held-out": "held-out rows"}
+_REAL = {"given": "of your queries", "traffic": "logged searches"}
 
 
 def span(interval: Interval | None) -> str:
@@ -45,14 +40,20 @@ def title(result: Any) -> str:
     return f"{result.index} ({result.variant})" if result.variant else str(result.index)
 
 
+def source(result: Any) -> str:
+    return _DRAWN.get(result.query_source, f"{result.query_source} queries")
+
+
 def counted(result: Result) -> str:
     """Its queries, for a table."""
-    return f"{result.queries:,} {result.query_source}" if result.queries else result.query_source
+    return f"{result.queries:,} " * bool(result.queries) + _DRAWN.get(result.query_source, result.query_source)
 
 
 def asked(result: Result) -> str:
     """Its queries, for a sentence."""
-    return f"{result.queries:,} {_QUERIES.get(result.query_source, 'queries')}"
+    if result.query_source in _DRAWN:
+        return f"{counted(result)} (not real queries)"
+    return f"{result.queries:,} {_REAL.get(result.query_source, 'queries')}"
 
 
 def verdict_word(result: Result) -> str:

@@ -1,5 +1,7 @@
 """The query that the application really runs: its filter, its statement, its role."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -60,8 +62,8 @@ def test_per_names_the_starved_groups_and_each_path(tenants):
         assert {"short-results", "exact-plan"} <= codes(result)
         assert "unknown-ids" not in codes(result)
     text = asktwice("recall", tenants.target, "--per", "tenant", "--sample", 300, "--at-least", 0.8).out
-    assert "worst groups" in text
-    assert "poor-groups: Recall is below 0.8 in mid '" in text
+    assert "Worst groups" in text
+    assert re.search(r"poor-groups: Recall is surely below 0.8 for .* with tenant = mid '", " ".join(text.split()))
 
 
 def test_per_is_one_scan_and_agrees_with_the_server(tenants):

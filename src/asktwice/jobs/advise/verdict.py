@@ -128,7 +128,7 @@ def qualified(result: AdviseResult, workshop: Workshop, exam: Exam, search: Sear
             Finding("part-of-the-table", message, "Leave `rows=` out, or run `asktwice tune` after the build.")
         )
     if result.chosen and not source.is_real:
-        message = f"The choice rests on {source} queries, and real ones may need far more or less."
+        message = f"The choice rests on {source.drawn_rows}, and real queries may need far more or less."
         first.append(Finding("provisional", message, "Ask again with `queries=` or `traffic=`."))
     if late := sum(one.status is Status.OUT_OF_TIME for one in tried):
         first.append(Finding("budget-spent", f"The budget left no time for {late} of the candidates.", _MORE_TIME))

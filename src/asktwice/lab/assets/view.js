@@ -2,6 +2,7 @@
 const byId = (id) => document.getElementById(id);
 const { points, queries } = JSON.parse(byId("data").textContent);
 const SIDE = 600; // of the map's viewBox
+const LONG = 0.1; // of the map's side
 const MARKS = { pass: "✓", fail: "✗", unclear: "?" };
 const STEPS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 
@@ -22,6 +23,7 @@ function measure() {
   const recalls = answers.map((ids, at) => recallOf(ids, truths[at]));
   sample = { settings, index, answers, recalls };
   showRecall(judge(recalls));
+  showGraph(index.links);
   byId("width-value").textContent = settings.width;
   askOne();
 }
@@ -44,6 +46,19 @@ function askOne() {
   byId("map").append(
     shape("rect", "frame", { x: frame.x * SIDE, y: frame.y * SIDE, width: frame.side * SIDE, height: frame.side * SIDE }),
   );
+}
+
+// A line on the map does not show which way its link runs, so count them.
+function showGraph(links) {
+  const reached = new Set([0]);
+  for (const id of reached) for (const other of links[id]) reached.add(other);
+  const long = links
+    .flatMap((others, id) => others.map((other) => [id, other]))
+    .filter(([a, b]) => squared(points[a], points[b]) > LONG ** 2);
+  const oneWay = long.filter(([a, b]) => !links[b].includes(a)).length;
+  byId("graph").textContent =
+    `${oneWay + (long.length - oneWay) / 2} lines are longer than a tenth of the map, and ${oneWay} of those run one way. ` +
+    `From the entry point, links lead to ${reached.size} of the ${points.length} points.`;
 }
 
 function showStatus(element, state, words) {
