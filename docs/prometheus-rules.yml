@@ -13,6 +13,12 @@ groups:
           severity: warning
         annotations:
           summary: "asktwice cannot vouch for the recall of {{ $labels.target }}."
+      - alert: VectorRecallUndelivered
+        expr: asktwice_exit_code{command="check"} == 2
+        labels:
+          severity: warning
+        annotations:
+          summary: "asktwice could not deliver a notification about {{ $labels.target }}."
       # A check that cannot run leaves the last file in place, so its timestamp goes stale. 26 hours suits a daily run.
       - alert: VectorRecallUnchecked
         expr: >

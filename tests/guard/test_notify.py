@@ -55,7 +55,7 @@ class Watched:
         self.approve()
 
     def approve(self, *options):
-        sample = ("--source", "rows", "--sample", 60)
+        sample = ("--source", "rows", "--sample", 60, "--seed", 1)
         assert asktwice("approve", self.target, "--state", self.state, *sample, *options).code == 0
 
     def probe(self, lists):
@@ -65,7 +65,7 @@ class Watched:
 
     def check(self, *hooks, options=()):
         told = (word for hook in hooks for word in ("--notify", hook.url))
-        outcome = asktwice("check", self.target, "--state", self.state, "--quiet", *told, *options)
+        outcome = asktwice("check", self.target, "--state", self.state, "--quiet", "--seed", 2, *told, *options)
         assert SECRET not in outcome.out + outcome.err and SECRET.encode() not in self.state.read_bytes()
         return outcome
 
@@ -122,8 +122,8 @@ def test_a_failed_delivery_is_never_silent_and_is_tried_again_for_that_receiver_
     assert (watched.check(*hooks).code, well.news(), len(down.news())) == (1, [], 1)
     watched.probe(16)
     down.status = 500
-    outcome = watched.check(*hooks)
-    assert outcome.code == 2 and "could not be sent to URL 2 (JSON)" in outcome.out
+    outcome = watched.check(*hooks, options=["--format", "prometheus"])
+    assert outcome.code == 2 and "could not be sent to URL 2 (JSON)" in outcome.err
     down.status = 200
     assert watched.check(*hooks).code == 0 and "is ok, and was critical" in down.news()[0]
 
@@ -175,6 +175,11 @@ def test_a_mistyped_url_is_refused_unquoted_before_anything_is_measured(tmp_path
     outcome = asktwice("check", f"faiss:{tmp_path}/absent", "--state", tmp_path / "state.db", "--notify", url)
     assert (outcome.code, "--notify: Apprise does not understand URL 1" in outcome.err) == (2, True)
     assert SECRET not in outcome.out + outcome.err + caplog.text and not list(tmp_path.iterdir())
+
+
+def test_a_url_that_lost_its_flag_is_not_quoted(hooks):
+    outcome = asktwice("check", "faiss:absent", "--notify", hooks[0].url, hooks[1].url)
+    assert (outcome.code, "before each URL" in outcome.err, SECRET in outcome.err) == (2, True, False)
 
 
 def test_without_the_extra_it_says_how_to_install_it(tmp_path, hooks, monkeypatch):

@@ -1,5 +1,6 @@
 """Every report opens with its worst result, one cause and the statement to run: in a terminal, and in Chromium."""
 
+import json
 import re
 
 import pyarrow as pa
@@ -157,11 +158,13 @@ def test_a_log_axis_has_round_ticks_that_enclose_the_values(values, ticks):
     assert all(found[0][0] <= x(value) <= found[-1][0] for value in values)
 
 
-def test_the_probe_leads_with_a_divergence_keeps_its_header_in_view_and_links_by_cause(opening, page):
-    words, _ = opening("probe", "reference", "qdrant-local:", "--examples", 0)
+def test_the_probe_leads_with_a_divergence_keeps_its_header_in_view_and_links_by_cause(opening, page, tmp_path):
+    cases = {"points": [{"a": 1.0}], "filters": [f"a = {number}" for number in range(40)]}
+    (tmp_path / "cases.json").write_text(json.dumps(cases))
+    words, _ = opening("probe", "reference", "qdrant-local:", "--cases", tmp_path / "cases.json")
     assert re.search(r'^critical \d+ divergences? .* The commonest is ".* ask: .* reference: .*qdrant-local: ', words)
     page.uncheck("#only")
-    page.locator("#matrix tbody tr").nth(100).scroll_into_view_if_needed()
+    page.locator("#matrix tbody tr").nth(30).scroll_into_view_if_needed()
     assert page.locator("#matrix thead").bounding_box()["y"] == pytest.approx(0, abs=1)
     link = page.locator("#matrix a").first
     link.click()

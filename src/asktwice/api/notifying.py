@@ -66,6 +66,8 @@ class Notifying:
         notes = [Prose(note) for note, _ in caveats(report.results).items]
         details = captured(lambda: show([opening(report), *notes]), wrap=False)
         failures = self._send(standings, Verdict.OK if is_theirs else report.verdict, report.verdict, details)
+        for failure in failures:  # Prometheus and JUnit have no place for it
+            self.progress.warn(failure.message)
         return replace(report, findings=[*report.findings, *failures], is_undelivered=bool(failures))
 
     def _send(self, standings: dict[str, Standing], own: str, verdict: str, details: str) -> list[Finding]:

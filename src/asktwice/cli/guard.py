@@ -9,6 +9,7 @@ from asktwice.cli.options import Json
 from asktwice.cli.output import Html, Output, print_listing
 from asktwice.cli.question import DrawnSource, Question, Target
 from asktwice.cli.spread import spread
+from asktwice.model.errors import InputError
 
 StatePath = Annotated[
     Path | None,
@@ -34,10 +35,17 @@ def approve(
     out.run(api.approve, target, question, note=note, accept_lower=accept_lower, state=state)
 
 
+def _keeping_strays(context: typer.Context, urls: list[str] | None) -> list[str] | None:
+    """The parser would quote a stray argument, which may be a secret URL that has lost its flag."""
+    context.allow_extra_args = True
+    return urls
+
+
 @spread
 def check(
     *,
     target: Target = "",
+    context: typer.Context,
     warning: Annotated[float, typer.Option(metavar="DROP", help="A drop past this is a warning.")] = 0.02,
     critical: Annotated[float, typer.Option(metavar="DROP", help="A drop past this is critical.")] = 0.10,
     full_every: Annotated[
@@ -46,7 +54,9 @@ def check(
     notify: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="URL", help="Tell this Apprise URL when a verdict changes. Repeatable; or ASKTWICE_NOTIFY."
+            metavar="URL",
+            callback=_keeping_strays,
+            help="Tell this Apprise URL when a verdict changes. Repeatable; or ASKTWICE_NOTIFY.",
         ),
     ] = None,
     state: StatePath = None,
@@ -61,6 +71,8 @@ def check(
     """
     from asktwice import api
 
+    if context.args:
+        raise InputError("check takes one TARGET, and was given more. Put --notify before each URL.")
     out.protect(_path(state))
     limits = {"warning": warning, "critical": critical}
     out.run(api.check, target, question, **limits, full_every=full_every, notify=notify or None, state=state)

@@ -45,7 +45,8 @@ def with_causes(cases: Sequence[Case]) -> list[RecallResult]:
         try:
             with trial.subject.experiments():
                 if worst is not None and result is worst.result:
-                    causes.extend(replace(f, role="cause") for f in _causes(trial, graded, bar, result.findings))
+                    found = _causes(trial, graded, bar, result.findings)
+                    causes += (f if f.code == "not-diagnosed" else replace(f, role="cause") for f in found)
                 causes.extend(unreachable_rows(trial, graded))
         except Refusal as refusal:  # the figure stands without its explanation
             causes.append(replace(refusal.finding, code="not-diagnosed"))

@@ -28,7 +28,7 @@ def of_advice(run: Run[AdviseResult]) -> Blocks:
         yield Findings([finding for finding in result.findings if finding not in lead.findings])
         if result.candidates:
             yield Section(f"The candidates for {title(result)}", _candidates(result))
-    yield outline.of_the_run(run, first)
+    yield from outline.of_the_run(run, first)
     yield outline.caveats(run.results)
 
 

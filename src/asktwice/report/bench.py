@@ -41,7 +41,7 @@ def of_bench(run: Run[BenchResult]) -> Blocks:
     ranked, scored = worst_first(run.measured), [result for result in run.results if result.recall]
     lead = _lead(ranked) if ranked else outline.opening(run) if not run.results else Lead("", "A dry run")
     yield lead
-    yield outline.of_the_run(run, lead)
+    yield from outline.of_the_run(run, lead)
     for embedded, kind in ((False, "server"), (True, "embedded in this process")):
         if of_kind := [result for result in scored if result.embedded is embedded]:
             yield Figure(partial(charts.frontier, of_kind, kind))

@@ -25,7 +25,7 @@ def of_diff(run: Any) -> Blocks:
     yield (lead := _lead(run))
     names = ("A is ", "B is ") if len(run.sides) > 1 else ("",)
     yield Items("", [(name + side, ()) for name, side in zip(names, run.sides, strict=False)])
-    yield outline.of_the_run(run, lead)
+    yield from outline.of_the_run(run, lead)
     if part := run.rows or run.stale:
         yield Section("Rows", _rows(part), part.verdict, is_folded=part.verdict is Verdict.OK)
     if run.results:

@@ -13,7 +13,7 @@ from asktwice.model.verdict import Verdict
 from asktwice.report import charts, outline
 from asktwice.report.blocks import Block, Blocks, Figure, Lead, Prose, Section, Table
 from asktwice.report.lead import worst_first
-from asktwice.report.recall import of_recall, of_the_logs
+from asktwice.report.recall import of_recall
 from asktwice.report.run import Run
 from asktwice.report.terminal import show
 from asktwice.report.words import RECALL_KEY, counted, figure, source, title
@@ -39,9 +39,7 @@ def of_approval(run: Run[ApproveResult]) -> Blocks:
 
 def of_check(run: Run[CheckResult]) -> Blocks:
     yield (lead := outline.opening(run))
-    yield outline.of_the_run(run, lead)
-    if run.traffic:
-        yield of_the_logs(run.traffic)
+    yield from outline.of_the_run(run, lead)
     yield Table(
         ("index", "queries", "baseline", "current", "drift", "catches a drop of", "verdict"),
         [

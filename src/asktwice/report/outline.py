@@ -42,8 +42,14 @@ def opening(run: Run[Any], lead: Lead | None = None) -> Lead:
     return replace(lead, verdict=verdict, lines=[*lead.lines[:2], *lines, *lead.lines[2:]])
 
 
-def of_the_run(run: Run[Any], lead: Lead) -> Findings:
-    return Findings([finding for finding in run.findings if finding not in lead.findings])
+def of_the_run(run: Run[Any], lead: Lead) -> Blocks:
+    if traffic := run.traffic:
+        left_out = ", ".join(f"{count:,} ({reason})" for reason, count in traffic.left_out.items())
+        yield Prose(
+            f"The logs hold {traffic.searches:,} searches, and {traffic.measured:,} were measured. "
+            f"The sample has {traffic.distinct:,} different ones." + f" Left out: {left_out}." * bool(left_out)
+        )
+    yield Findings([finding for finding in run.findings if finding not in lead.findings])
 
 
 def sections(

@@ -1,5 +1,6 @@
 """One self-contained HTML page: no script, and nothing fetched."""
 
+from functools import cache
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -22,6 +23,11 @@ def to_fragment(run: Run[Any] | None, text: str) -> str:
 
 
 def render(template: str, **values: object) -> str:
+    return _templates().get_template(template).render(values)
+
+
+@cache
+def _templates() -> Environment:
     environment = Environment(
         loader=PackageLoader("asktwice.report"),
         autoescape=True,
@@ -31,7 +37,7 @@ def render(template: str, **values: object) -> str:
     )
     environment.tests.update(empty=is_empty, short=lambda cell: len(cell) <= _LONGEST_UNBROKEN)
     environment.filters.update(kind=lambda block: type(block).__name__, width=_width)
-    return environment.get_template(template).render(values)
+    return environment
 
 
 def _width(table: Table) -> int:

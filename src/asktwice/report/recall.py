@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 
 from asktwice.measure.results import RecallResult
-from asktwice.measure.traffic import TrafficSummary
 from asktwice.report import outline
-from asktwice.report.blocks import Blocks, Items, Prose, Table
+from asktwice.report.blocks import Blocks, Items, Table
 from asktwice.report.details import path_word
 from asktwice.report.lead import worst_first
 from asktwice.report.run import Run
@@ -38,22 +37,12 @@ def print_indexes(found: Sequence[Index]) -> None:
 
 def of_recall(run: Run[RecallResult]) -> Blocks:
     yield (lead := outline.opening(run))
-    yield outline.of_the_run(run, lead)
-    if run.traffic:
-        yield of_the_logs(run.traffic)
+    yield from outline.of_the_run(run, lead)
     yield (_shapes if run.traffic else outline.summary)(worst_first(run.results))
     yield from outline.sections(run.results, lead, run.findings)
     if run.seen:
         yield _seen(run.seen)
     yield outline.caveats(run.results)
-
-
-def of_the_logs(traffic: TrafficSummary) -> Prose:
-    left_out = ", ".join(f"{count:,} ({reason})" for reason, count in traffic.left_out.items())
-    return Prose(
-        f"The logs hold {traffic.searches:,} searches, and {traffic.measured:,} were measured. "
-        f"The sample has {traffic.distinct:,} different ones." + f" Left out: {left_out}." * bool(left_out)
-    )
 
 
 def _shapes(results: Sequence[RecallResult]) -> Table:

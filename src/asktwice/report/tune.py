@@ -22,7 +22,7 @@ def of_tuning(run: Run[TuneResult]) -> Blocks:
     leads = list(map(_lead, ranked))
     yield (first := outline.opening(run, leads[0] if leads else None))
     yield from leads[1:]
-    yield outline.of_the_run(run, first)
+    yield from outline.of_the_run(run, first)
     for result, lead in zip(ranked, leads, strict=True):
         if result.curve:
             yield Section(f"The settings tried on {title(result)}", _curve(result))

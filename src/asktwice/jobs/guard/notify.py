@@ -8,7 +8,6 @@ from asktwice.jobs.guard.state import State, Told, now
 from asktwice.model.verdict import Finding, Verdict
 
 CANNOT_RUN = "unable to run"
-NOT_NOTIFIED = "not-notified"
 _CHANGES_LISTED = 10
 
 
@@ -53,7 +52,7 @@ def notify(
             state.tell(key, {subject: Told(one.verdict, one.baseline_id) for subject, (_, one) in changed.items()})
         else:
             message = f"A change of verdict could not be sent to {receiver.name}. The next check tries again."
-            findings.append(Finding(NOT_NOTIFIED, message, "To see why, give that URL to `apprise -vv -b test`."))
+            findings.append(Finding("not-notified", message, "To see why, give that URL to `apprise -vv -b test`."))
     return findings
 
 

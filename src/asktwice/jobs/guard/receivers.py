@@ -28,7 +28,7 @@ class Receiver:
             raise ArgumentError(
                 "notify",
                 f"Apprise does not understand {which}, which is not shown since it may hold a secret. Give one such as "
-                "slack://A/B/C, mailtos://HOST?to=ADDRESS or, for a webhook, jsons://HOST/PATH.",
+                "slack://A/B/C, or jsons://HOST/PATH for a webhook. Mail starts mailtos://.",
             )
         self.name = f"{which} ({self._service.service_name})"
 
