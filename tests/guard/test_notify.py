@@ -149,7 +149,7 @@ def test_a_target_that_cannot_be_reached_is_told_once_and_so_is_its_return(watch
     (told,) = hook.news()
     assert told.startswith("asktwice check is unable to run") and "items.faiss" in told.splitlines()[-1]
     away.rename(watched.file)
-    assert watched.check(hook).code == 0 and "The check is ok, and was unable to run." in hook.news()[0]
+    assert watched.check(hook).code == 0 and "The check itself is ok, and was unable to run." in hook.news()[0]
 
 
 def test_python_reads_the_environment_and_neither_logs_a_url_nor_sends_a_password(hooks, tmp_path, monkeypatch, caplog):

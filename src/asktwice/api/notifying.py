@@ -72,7 +72,7 @@ class Notifying:
 
     def _send(self, standings: dict[str, Standing], own: str, verdict: str, details: str) -> list[Finding]:
         """`own` is what is wrong with the check as a whole. Each schedule may pick other baselines, so has its own."""
-        whole = {_key(vars(self.selection)): Standing("The check", own)}
+        whole = {_key(vars(self.selection)): Standing("The check itself", own)}
         spelt = {key: replace(one, name=self.progress.spelt(one.name)) for key, one in standings.items()}
         return notify(self.state, self.receivers, whole | spelt, verdict, self.progress.spelt(details))
 

@@ -78,7 +78,7 @@ def score(
     else:
         from asktwice.report import blocks, details, outline
 
-        ties = [blocks.Prose(text) for text in [_TIES.get(str(result.ties_from))] if text]
+        ties = [blocks.Prose(_TIES[result.ties_from])] if result.ties_from in _TIES else []
         findings = blocks.Findings(result.findings)
         terminal.show([outline.summary([result], "results"), *ties, findings, *details.worst_queries(result)])
     raise typer.Exit(result.verdict.exit_code)

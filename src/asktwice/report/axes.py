@@ -8,7 +8,7 @@ WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 400, 240, 38, 394, 18, 198
 _INSET = 22  # room for half of the first and last tick
 _MOST_TICKS = 6
 _MANTISSAS = ((1, 1.5, 2, 3, 5, 7), (1, 2, 3, 5), (1, 2, 5), (1, 3), (1,))
-_LETTER, _LINE, _MARK = 6.2, 10, 4  # a label's sizes, and the room around a point
+_LETTER, _LINE, _MARK, _GAP = 6.2, 10, 4, 5  # a label's sizes, the room of a point, and that between them
 
 Scale: TypeAlias = Callable[[float], float]
 Axis: TypeAlias = tuple[Scale, list[tuple[float, str]]]
@@ -52,17 +52,20 @@ def log_axis(values: Sequence[float]) -> Axis:
     return lambda value: x(math.log(value)), [(x(math.log(t)), f"{t:,.0f}" if t >= 10 else f"{t:g}") for t in shown]
 
 
-def placed(labels: Iterable[Label], points: Iterable[tuple[float, float]]) -> list[Label]:
-    """Each beside its point, the first having first pick. One that would cover a point or a label is left out."""
+def placed(labels: Iterable[Label], points: Iterable[tuple[float, float]], needed: int) -> list[Label]:
+    """Each beside its point. After the first few that are `needed`, one that would cover another thing is left out."""
     taken, found = [(x - _MARK, y - _MARK, x + _MARK, y + _MARK) for x, y in points], []
-    for x, y, text in labels:
+    for at, (x, y, text) in enumerate(labels):
         width = _LETTER * len(text)
-        across, down = (_MARK + 1, -width / 2, -width - _MARK - 1), (_MARK + 1, -_LINE - _MARK - 1, -_LINE / 2)
-        for left, top in ((x + dx, y + dy) for dy in down for dx in across):
-            right, bottom = left + width, top + _LINE
-            is_free = not any(left < r and a < right and top < b and t < bottom for a, t, r, b in taken)
-            if is_free and left >= LEFT and right <= WIDTH and top >= 0 and bottom <= BOTTOM:
-                taken.append((left, top, right, bottom))
-                found.append((round(left, 1), round(bottom - 1, 1), text))
-                break
+        lefts = [left for left in (x + _GAP, x - width / 2, x - width - _GAP) if LEFT <= left <= WIDTH - width]
+        tops = [top for top in (y + _GAP, y - _LINE - _GAP, y - _LINE / 2) if 0 <= top <= BOTTOM - _LINE]
+        boxes = [(left, top, left + width, top + _LINE) for top in tops for left in lefts]
+        free = [box for box in boxes if not any(_overlap(box, other) for other in taken)]
+        for box in (free or boxes * (at < needed))[:1]:
+            taken.append(box)
+            found.append((round(box[0], 1), round(box[3] - 1, 1), text))
     return found
+
+
+def _overlap(a: Sequence[float], b: Sequence[float]) -> bool:
+    return a[0] < b[2] and b[0] < a[2] and a[1] < b[3] and b[1] < a[3]

@@ -64,9 +64,8 @@ def of_bench(run: Run[BenchResult]) -> Blocks:
 
 def _heading(result: BenchResult) -> str:
     built = f" ({assignments(result.varied)})" if result.varied else ""
-    return f"{result.profile} on {result.target.removesuffix(':')}{built}" + f", {assignments(result.set)}" * bool(
-        result.set
-    )
+    searched = f", {assignments(result.set)}" if result.set else ""
+    return f"{result.profile} on {result.target.removesuffix(':')}{built}{searched}"
 
 
 def _lead(ranked: Sequence[BenchResult]) -> Lead:

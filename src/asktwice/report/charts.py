@@ -106,8 +106,12 @@ def _lines(marks: Sequence[Mark], count: int) -> list[list[tuple[float, float]]]
 
 
 def _labels(marks: Sequence[Mark], texts: Sequence[str], *first: Label) -> list[Label]:
-    named = sorted(zip(marks, texts, strict=True), key=lambda pair: pair[0].kind not in ("chosen", "today"))
-    return placed([*first, *((mark.x, mark.y, text) for mark, text in named if text)], ((m.x, m.y) for m in marks))
+    named = [
+        (mark.kind in ("chosen", "today"), (mark.x, mark.y, text)) for mark, text in zip(marks, texts, strict=True)
+    ]
+    needed = [*first, *(label for is_needed, label in named if is_needed)]
+    others = [label for is_needed, label in named if label[2] and not is_needed]
+    return placed([*needed, *others], [(mark.x, mark.y) for mark in marks], len(needed))
 
 
 def tuning(curve: Sequence["Point"], chosen: object, today: "Point | None", contract: float, knob: str) -> Chart:
@@ -131,7 +135,7 @@ def tuning(curve: Sequence["Point"], chosen: object, today: "Point | None", cont
         reference=[(LEFT, y(contract)), (RIGHT, y(contract))],
         labels=_labels(marks, texts, (LEFT, y(contract), f"contract {contract:g}")),
         legend=[f"with {beside}" if beside else f"{knob} alone" for beside in series] if series[1:] else (),
-        key=f"Each number is a value of {knob}. Whiskers: the 95% interval.",
+        key=f"Each number is a value of {knob}. Ring: chosen. Square: today's. Whiskers: the 95% interval.",
     )
 
 

@@ -99,7 +99,7 @@ def of_history(run: Run[Any]) -> Blocks:
         for event in run.history
     ]
     table = Table(("when", "what", "index", "queries", "k", "baseline", "current", "verdict", "note"), rows)
-    yield Section("Every event, oldest first", [table], is_folded=bool(watched)) if rows else Prose("No history.")
+    yield Section("Events, oldest first", [table], is_folded=bool(watched)) if rows else Prose("No history.")
 
 
 def _rank(events: Sequence[Event]) -> tuple[int, bool, float, float]:

@@ -9,6 +9,7 @@ from asktwice.model.verdict import Finding, Verdict
 
 CANNOT_RUN = "unable to run"
 _CHANGES_LISTED = 10
+_KINDS = {Verdict.OK: "success", Verdict.CRITICAL: "failure", CANNOT_RUN: "failure"}
 
 
 @dataclass(frozen=True)
@@ -41,13 +42,7 @@ def notify(
         state.tell(key, {subject: _untold(*change) for subject, change in changed.items()})
         lines = [_line(*change) for change in changed.values()]
         lines[_CHANGES_LISTED:] = [f"And {len(lines) - _CHANGES_LISTED} more."] * (len(lines) > _CHANGES_LISTED)
-        kind = (
-            "success"
-            if verdict == Verdict.OK
-            else "failure"
-            if verdict in (Verdict.CRITICAL, CANNOT_RUN)
-            else "warning"
-        )
+        kind = _KINDS.get(verdict, "warning")
         if receiver.send(f"asktwice check is {verdict}: {state.target}", "\n".join([*lines, "", details]), kind):
             state.tell(key, {subject: Told(one.verdict, one.baseline_id) for subject, (_, one) in changed.items()})
         else:
@@ -69,7 +64,6 @@ def _untold(before: Told, standing: Standing) -> Told:
 
 
 def _line(before: Told, standing: Standing) -> str:
-    line = f"{standing.name} is {standing.verdict}" + f", and was {before.verdict}" * (
-        before.verdict != standing.verdict
-    )
-    return f"{line}." + f" It was {before.untold}, which could not be sent then." * bool(before.untold)
+    was = f", and was {before.verdict}" * (before.verdict != standing.verdict)
+    untold = f" It was {before.untold}, which could not be sent then." * bool(before.untold)
+    return f"{standing.name} is {standing.verdict}{was}.{untold}"

@@ -42,7 +42,7 @@ class Receiver:
 
         services: Any = [self._service]
         with _unlogged(), suppress(Exception):
-            return bool(apprise.Apprise(services).notify(body, title, apprise.NotifyType(kind), body_format="text"))
+            return bool(apprise.Apprise(services).notify(body, title, kind, body_format="text"))
         return False
 
 
