@@ -140,6 +140,10 @@ def scratch_database(server, name=None):
             connection.execute("CREATE EXTENSION vector")
             yield Database(server, name, connection)
         admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
+        # Roles outlive a database, and a later test would be told of their defaults.
+        for (role,) in admin.execute("SELECT rolname FROM pg_roles WHERE rolconfig IS NOT NULL").fetchall():
+            if role.endswith(name):
+                admin.execute(f'ALTER ROLE "{role}" RESET ALL')
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from asktwice.cli.options import Json
 from asktwice.cli.output import Html, Output, print_listing
 from asktwice.cli.question import DrawnSource, Question, Target
 from asktwice.cli.spread import spread
+from asktwice.model.errors import InputError
 
 StatePath = Annotated[
     Path | None,
@@ -43,6 +44,13 @@ def check(
     full_every: Annotated[
         str | None, typer.Option(metavar="TIME", help="Scan in full only so often, as 7d; between, read what changed.")
     ] = None,
+    notify: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="URL",
+            help="Tell this Apprise URL when a verdict changes. Repeatable; or ASKTWICE_NOTIFY.",
+        ),
+    ] = None,
     state: StatePath = None,
     question: Question,
     out: Output,
@@ -55,8 +63,11 @@ def check(
     """
     from asktwice import api
 
+    if context.args:
+        raise InputError("check takes one TARGET, and was given more. Put --notify before each URL.")
     out.protect(_path(state))
-    out.run(api.check, target, question, warning=warning, critical=critical, full_every=full_every, state=state)
+    limits = {"warning": warning, "critical": critical}
+    out.run(api.check, target, question, **limits, full_every=full_every, notify=notify or None, state=state)
 
 
 def history(
@@ -89,6 +100,13 @@ def retire(
         target, index=index, note=note, k=k, source=source, where=where, per=per, statement=statement, state=state
     )
     print_listing(retired, json)
+
+
+def _remembered(target: str, state: Path | None) -> list[str]:
+    from asktwice.jobs.guard.state import State
+    from asktwice.stores import open_store
+
+    return [path for baseline in State(state, open_store(target).name).active() for path in baseline.files]
 
 
 def _path(state: Path | None) -> Path:

@@ -79,8 +79,9 @@ def score(
     if as_json:
         print(data.to_json([result]))
     else:
-        terminal.print_summary([result], subject="results")
-        if ties := _TIES.get(str(result.ties_from)):
-            terminal.say("  ", ties)
-        terminal.print_evidence(result)
+        from asktwice.report import blocks, details, outline
+
+        ties = [blocks.Prose(_TIES[result.ties_from])] if result.ties_from in _TIES else []
+        findings = blocks.Findings(result.findings)
+        terminal.show([outline.summary([result], "results"), *ties, findings, *details.worst_queries(result)])
     raise typer.Exit(result.verdict.exit_code)

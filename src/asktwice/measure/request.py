@@ -61,6 +61,11 @@ class Source(StrEnum):
     def is_real(self) -> bool:
         return self in (Source.GIVEN, Source.TRAFFIC)
 
+    @property
+    def drawn_rows(self) -> str:
+        """For a message, of a source that is not real."""
+        return "stored rows" if self is Source.ROWS else "displaced rows"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
@@ -83,6 +88,7 @@ class Request:
     jobs: int = 1  # connections. They change no figure, so no baseline records them.
     dry_run: bool = False
     diagnose: bool = True
+    show_column: str | None = None  # beside each missed row. No baseline records it.
     repeats: int = 1  # how many samples like this one a later run must be able to afford
 
     def __post_init__(self) -> None:

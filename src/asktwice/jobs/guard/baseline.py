@@ -90,6 +90,12 @@ class Baseline:
         return self.index, self.conditions.get("index", self.index)
 
     @property
+    def files(self) -> list[str]:
+        """That a check reads again."""
+        logs = self.recipe.get("traffic", {}).get("files", ())
+        return [path for path in (self.recipe["queries_file"], self.recipe["scope"]["base"], *logs) if path]
+
+    @property
     def has_the_tables_truth(self) -> bool:
         """A statement that was judged against the table's nearest rows, whatever it said itself."""
         scope = self.recipe["scope"]
