@@ -60,6 +60,13 @@ def test_no_output_lands_on_an_input_or_a_store(tmp_path, command):
     assert contents() == before
 
 
+def test_a_check_keeps_its_report_off_the_files_that_its_baseline_reads(tmp_path):
+    np.savetxt("asked.csv", noise(200, 8) + 0.5, delimiter=",")
+    target = (builders.faiss_file(tmp_path, VECTORS, "HNSW8"), "--state", "state.db")
+    assert asktwice("approve", *target, "--queries", "asked.csv").code == 0
+    assert "is an input" in asktwice("check", *target, "-o", "asked.csv").err
+
+
 def test_a_report_replaces_an_older_one_beside_its_inputs(tmp_path):
     target = builders.faiss_file(tmp_path, VECTORS, "HNSW8")
     Path("report.json").write_text("old")

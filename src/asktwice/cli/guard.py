@@ -9,7 +9,6 @@ from asktwice.cli.options import Json
 from asktwice.cli.output import Html, Output, print_listing
 from asktwice.cli.question import DrawnSource, Question, Target
 from asktwice.cli.spread import spread
-from asktwice.model.errors import InputError
 
 StatePath = Annotated[
     Path | None,
@@ -63,9 +62,7 @@ def check(
     """
     from asktwice import api
 
-    if context.args:
-        raise InputError("check takes one TARGET, and was given more. Put --notify before each URL.")
-    out.protect(_path(state))
+    out.protect(_path(state), *(_remembered(target, state) if out.output or out.html else ()))
     limits = {"warning": warning, "critical": critical}
     out.run(api.check, target, question, **limits, full_every=full_every, notify=notify or None, state=state)
 
