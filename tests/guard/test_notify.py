@@ -179,7 +179,7 @@ def test_a_mistyped_url_is_refused_unquoted_before_anything_is_measured(tmp_path
 
 def test_a_url_that_lost_its_flag_is_not_quoted(hooks):
     outcome = asktwice("check", "faiss:absent", "--notify", hooks[0].url, hooks[1].url)
-    assert (outcome.code, "before each URL" in outcome.err, SECRET in outcome.err) == (2, True, False)
+    assert (outcome.code, "not shown" in outcome.err, SECRET in outcome.err) == (2, True, False)
 
 
 def test_without_the_extra_it_says_how_to_install_it(tmp_path, hooks, monkeypatch):
