@@ -112,3 +112,8 @@ def test_an_ascii_terminal_gets_the_report_and_a_program_gets_utf8(tmp_path):
     assert (text.returncode, "\\xe9.jsonl" in text.stdout) == (0, True)
     data = program("score", "é.jsonl", "r.jsonl", "--json", PYTHONIOENCODING="ascii")
     assert json.loads(data.stdout)["results"][0]["index"] == "é.jsonl"
+
+
+def test_a_semicolon_typed_for_the_colon_is_not_sent_as_a_role(db):
+    outcome = asktwice("indexes", f"postgresql://me;hunter2@/postgres?host={db.server.folder}")
+    assert outcome.code == 2 and not leaks(outcome.err)

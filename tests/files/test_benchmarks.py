@@ -173,7 +173,7 @@ def test_the_filter_track_wants_every_tag_of_a_query(tmp_path, db):
     held, wanted = random.random((ROWS, 30)) < 0.2, np.eye(QUERIES, 30, dtype=bool)
     wanted[::2, 25] = True
     squared = ((base[None].astype(float) - asked[:, None]) ** 2).sum(axis=2)
-    write_bin(folder / "base.10M.u8bin", base)
+    write_bin(folder / f"base.10M.u8bin.crop_nb_{len(base)}", base)
     write_bin(folder / "query.public.100K.u8bin", asked)
     write_bin(folder / "query.private.27.100K.u8bin", asked[::-1])
     tags = write_csr(folder / "base.metadata.10M.spmat", held)

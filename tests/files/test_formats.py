@@ -17,7 +17,7 @@ from asktwice.files import parquet as parquet_reader
 from asktwice.files.memory import in_memory
 from asktwice.files.neighbours import read_neighbours
 from asktwice.model.errors import InputError
-from command import asktwice
+from command import asktwice, codes
 
 VECTORS = np.arange(21.0).reshape(7, 3)[::-1] + 1
 
@@ -376,3 +376,59 @@ def test_a_missing_vector_is_an_error_and_not_a_shift_of_every_later_row(tmp_pat
 def test_a_vector_spread_over_columns_needs_a_number_in_each(tmp_path, content):
     with pytest.raises(InputError, match=r"row 0 \(line 2\).*not a number"):
         table(tmp_path, content)
+
+
+@pytest.mark.parametrize(
+    ("cells", "where", "kept"),
+    [
+        (["['draft', \"it's\"]", "['z']", "[]"], "NOT tags HAS 'draft'", [1, 2]),
+        (["['draft' 'b']", "['z']", "['b']"], "tags HAS 'b'", [0, 2]),
+        (['{a,"b c"}', "{b}", "{}"], "tags HAS 'b c' OR tags IS EMPTY", [0, 2]),
+        (["{1,2}", "{3}", "{}"], "tags HAS 3", [1]),
+        (["[1 2]", "[3]", "[2]"], "tags HAS 2", [0, 2]),
+        (["t", "f", "t"], "tags = true", [0, 2]),
+        (["[draft] 1984", "{x}", "b"], "tags = '{x}'", [1]),
+        (["a;b", "a", "b"], "NOT tags HAS 'a'", None),
+    ],
+)
+def test_lists_and_truth_values_in_csv_are_filtered_as_pandas_and_psql_mean_them(tmp_path, cells, where, kept):
+    pd.DataFrame({"tags": cells, "v": VECTORS[:3].tolist()}).to_csv(base := tmp_path / "b.csv", index=False)
+    options = ("--metric", "l2", "-k", 3, "--where", where, "--column", "v", "-o", tmp_path / "t.npy")
+    outcome = asktwice("truth", base, write(tmp_path, "a.npy"), *options)
+    if kept is None:
+        assert outcome.code == 2 and "which is no list" in outcome.err
+    else:
+        assert sorted(set(np.load(tmp_path / "t.npy")[0]) - {-1}) == kept
+
+
+def test_the_index_and_the_header_of_pandas_are_not_taken_for_data(tmp_path):
+    with pytest.raises(InputError, match="an index or a dimension"):
+        table(tmp_path, pd.DataFrame(VECTORS).to_csv(header=False))
+    lists = np.arange(100, 130).reshape(6, 5)
+
+    def score(**how):
+        for name, ids in (("r.csv", lists), ("t.csv", lists + 100)):
+            pd.DataFrame(ids).to_csv(tmp_path / name, **how)
+        return asktwice("score", tmp_path / "r.csv", tmp_path / "t.csv", "-k", 5, "--json").result
+
+    assert (score(index=False)["queries"], score(index=False)["recall"]["value"]) == (6, 0)
+    assert "queries-are-stored-rows" in codes(score(header=False))
+
+
+def test_ids_that_pandas_keeps_only_in_a_parquet_files_metadata_are_read(tmp_path):
+    pd.DataFrame({"v": VECTORS.tolist()}, pd.RangeIndex(1, 8, name="id")).to_parquet(base := tmp_path / "b.parquet")
+    assert (
+        asktwice("truth", base, write(tmp_path, "a.npy"), "--metric", "l2", "-k", 1, "-o", tmp_path / "t.npz").code == 0
+    )
+    assert np.load(tmp_path / "t.npz")["base_ids"].ravel().tolist() == list(range(1, 8))
+
+
+@pytest.mark.parametrize("cell", ["£5", "50°", "Acme™", "“x”", "€5"])
+def test_a_sign_is_enough_for_windows_1252(tmp_path, cell):
+    assert table(tmp_path, CLEAN.replace("café", cell).encode("cp1252")).columns["tenant"][0] == cell
+
+
+def test_utf16_without_its_mark_is_read_once_it_is_named(tmp_path):
+    (tmp_path / "q.csv").write_bytes(CLEAN.encode("utf-16-le"))
+    options = ("--metric", "l2", "-k", 1, "-o", tmp_path / "t.npy", "--encoding", "utf-16-le")
+    assert asktwice("truth", tmp_path / "q.csv", tmp_path / "q.csv", *options).code == 0

@@ -183,7 +183,7 @@ def test_a_report_never_replaces_the_rows(folder):
         ([*range(599), "N/A?"], "x > 5", "row 599 .*'N/A\\?', which is text, and `where=` compares it with a number"),
         (["1,005"] * 600, "x > 5 OR tenant = 1", "row 0 .*'1,005', which is text"),
         (["03/01/2024"] * 600, "x >= '2024-01-02'", "'03/01/2024', and `where=` compares it with the date"),
-        (["t", "f"] * 300, "x != TRUE", "'t', which is text, and `where=` compares it with a truth value"),
+        (["y", "n"] * 300, "x != TRUE", "'y', which is text, and `where=` compares it with a truth value"),
     ],
 )
 @pytest.mark.parametrize("name", ["rows.csv", "rows.parquet"])

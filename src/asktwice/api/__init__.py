@@ -22,7 +22,7 @@ from asktwice.api.options import (
 )
 from asktwice.api.reports import Listing, Report
 from asktwice.measure.request import Request, Source
-from asktwice.measure.traffic import DEFAULT_SEARCHES, read_traffic, summarise_traffic
+from asktwice.measure.traffic import DEFAULT_SEARCHES, read_traffic, summarise_traffic, without_empty_shapes
 from asktwice.model.cells import as_text
 from asktwice.model.durations import parse_duration
 from asktwice.model.errors import ArgumentError, InputError, Refusal
@@ -226,8 +226,9 @@ def _measure(
         results = job(replace(request, traffic=traffic), progress)
     except Refusal as refusal:
         findings.insert(0, refusal.finding)
+    results, empty = without_empty_shapes(results)
     summary = summarise_traffic(traffic, results) if traffic else None
-    return Report(command, store.name, results, findings, traffic=summary)
+    return Report(command, store.name, results, [*findings, *empty], traffic=summary)
 
 
 def _pace(store: Store, request: Request) -> bool:

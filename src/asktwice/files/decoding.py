@@ -14,7 +14,10 @@ from asktwice.model.errors import InputError
 
 _BLOCK_BYTES, _SAMPLE_BYTES = 1 << 20, 1 << 12
 _BETWEEN_CELLS = re.compile(rb'[\t\r\n,;"]+')
-_REMEDY = "Name its encoding, as in `encoding='cp1251'`, or save it as UTF-8."
+# Alone, a currency's sign or a curly quote would be taken for noise, so it is shown among words.
+_A_SIGN = b"it costs about \xa35 in the shops"
+_ONLY_SIGNS = re.compile(rb"[\x00-\x7f\x80\x85\x91-\x97\x99\xa0\xa3\xa9\xab\xae\xb0-\xb3\xb5\xbb\xbd]*")
+_REMEDY = "Name its encoding, as in `encoding='cp1251'` (Western Windows is cp1252), or save it as UTF-8."
 
 
 @contextmanager
@@ -33,7 +36,9 @@ def decode(data: bytes, where: object) -> str:
 
 def _chosen(found: str | None, where: object) -> str:
     """A command may read several files, so what is declared is for those that are not Unicode."""
-    if encoding := (declared.get() or found) if found in (None, "cp1252") else found:
+    named = declared.get() or ""
+    is_overruled = found in (None, "cp1252") or named.lower().startswith("utf")
+    if encoding := named if named and is_overruled else found:
         return encoding
     raise InputError(f"{where} is not UTF-8 or UTF-16, and may not be Windows-1252. {_REMEDY}")
 
@@ -62,4 +67,4 @@ def _sample(file: IO[bytes]) -> bytes:
             cells |= dict.fromkeys(cell for cell in _BETWEEN_CELLS.split(block) if not cell.isascii())
             if sum(map(len, cells)) >= _SAMPLE_BYTES:
                 break
-    return b"\n".join([*cells] * 3)
+    return b"\n".join([_A_SIGN if _ONLY_SIGNS.fullmatch(cell) else cell for cell in cells] * 3)

@@ -15,6 +15,9 @@ from asktwice.files.spread import numbered
 from asktwice.files.text import Record, gather
 from asktwice.model.errors import InputError
 
+# So many numbers that count up from 0 are no accident.
+_SURELY_COUNTED = 5
+
 
 def read_csv(path: File, role: Role, column: str | None) -> Iterator[Chunk]:
     with reading(path), open_text(path) as file:
@@ -28,6 +31,9 @@ def read_csv(path: File, role: Role, column: str | None) -> Iterator[Chunk]:
             names, sample = _names(path, filled[0]), sample[1:]
         elif any(is_vector(cell) for cell in filled[0]) or _holds_bits(filled, role):
             names = [f"column{n}" for n in range(1, len(filled[0]) + 1)]
+        elif role is not Role.NEIGHBOURS and _opens_with_an_index(filled):
+            cause = "its first column counts 0, 1, 2, ..., so it may be an index or a dimension"
+            raise InputError(f"{path}: {cause}. Give it a header, such as id,x0,x1 or x0,x1,x2.")
         body = _noting_gaps(chain(sample, rows), gaps)
         if names:
             places = _spread(names, filled[1:], role)
@@ -87,8 +93,14 @@ def _is_header(path: File, filled: list[list[str]], role: Role) -> bool:
     if first[0] != "0" or any("." in cell for cells in filled[1:] for cell in cells):
         return True
     if role is Role.NEIGHBOURS:  # the number of queries will show a wrong guess
-        return False
+        return len(first) >= _SURELY_COUNTED and filled[1:2] != filled[:1]
     raise InputError(f"{path}, line 1: 0, 1, ... could be a header or a vector. Give it a header such as x0,x1,x2.")
+
+
+def _opens_with_an_index(filled: list[list[str]]) -> bool:
+    """As pandas writes with header=False: whole numbers, beside others that are not."""
+    counts = len(filled) >= _SURELY_COUNTED and all(cells[0] == str(row) for row, cells in enumerate(filled))
+    return counts and any("." in cell for cells in filled for cell in cells[1:])
 
 
 def _holds_bits(filled: list[list[str]], role: Role) -> bool:

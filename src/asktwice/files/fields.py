@@ -42,6 +42,20 @@ class _Compared:
     def __init__(self) -> None:
         self.literals: dict[tree.Scalar, str] = {}  # each with the first filter that has it
         self.kinds: dict[frozenset[str], str] = {}  # of one filter's literals, likewise
+        self.of_a_list = ""  # the first filter that asks it for HAS
+
+    def as_psql_means(self, values: list[Any]) -> list[Any]:
+        """Its t and f, its empty array, and its arrays of numbers, whose items it does not tell from text."""
+        wanted = set().union(*self.kinds)
+
+        def read(value: Any) -> Any:
+            if isinstance(value, list) and wanted and _KINDS[str] not in wanted:
+                return [read(as_value(item) if isinstance(item, str) else item) for item in value]
+            if wanted == {_KINDS[bool]} and value in ("t", "f"):
+                return value == "t"
+            return [] if value == {} else value
+
+        return list(map(read, values))
 
     def add(self, asker: str, literals: Sequence[tree.Scalar]) -> None:
         for literal in literals:
@@ -67,6 +81,8 @@ class Fields:
                 literals = [literal for one in conditions if one.key == key for literal in _literals(one)]
                 self._compared.setdefault(key, _Compared()).add(asker, literals)
             for one in conditions:
+                if isinstance(one, tree.Has):
+                    self._compared[one.key].of_a_list = asker
                 needed.setdefault(one.key[:1] if isinstance(one, _ON_ABSENCE) else one.key, asker)
         needed |= dict.fromkeys(self._per, "`per=`")
         self.columns = [key[0] for key in needed]  # all that are read of a chunk
@@ -83,7 +99,7 @@ class Fields:
             if not chunk.untyped or key[1:]:
                 return False
             if (text := first_text(cells := chunk.columns[key[0]])) is not None:
-                if kinds and not wants_text:
+                if kinds and not wants_text and not (text in ("t", "f") and frozenset({_KINDS[bool]}) in kinds):
                     raise _unlike(chunk, cells.index(text), key, text, *next(iter(kinds.items())))
                 return True
         if cells is None:
@@ -94,7 +110,7 @@ class Fields:
             listed = ", ".join(map(repr, within if isinstance(within, dict) else ())) or "none"
             cause = f"{rows.files[0]} has no column {'.'.join(key)!r} to filter by. It has {listed}."
             raise InputError(f"{cause} Correct {asker}.")
-        return wants_text and not any(cell and cell.startswith("[") for cell in cells)
+        return wants_text and not any(cell and cell.startswith(("[", "{")) for cell in cells)
 
     def kept(self, chunk: Chunk) -> Mask:
         if self._where is None:
@@ -106,6 +122,11 @@ class Fields:
         payloads: list[dict[str, Any]] = [{} for _ in range(chunk.rows)]
         for key, compared in self._compared.items():
             values, name = cells_at(chunk, key, key not in self._text), repr(key)
+            if chunk.untyped and not key[1:]:
+                values = compared.as_psql_means(values)
+            if compared.of_a_list and (text := next((v for v in values if chunk.untyped and type(v) is str), "")):
+                cause = f"{'.'.join(key)} is {excerpt(text)}, which is no list, and {compared.of_a_list} uses HAS."
+                raise chunk.fault(values.index(text), f'{cause} Write each cell as ["a", "b"], or use = or CONTAINS.')
             if not set(map(type, values)) <= _KINDS.keys():
                 values = [value if value is MISSING else comparable(value) for value in values]
             for payload, value in zip(payloads, _as_compared(chunk, key, values, compared), strict=True):
@@ -130,7 +151,7 @@ class Fields:
 def _literals(condition: tree.Condition) -> Sequence[tree.Scalar]:
     if isinstance(condition, tree.In | tree.NotIn):
         return condition.values
-    return [condition.value] if isinstance(condition, tree.Compare) else []
+    return [condition.value] if isinstance(condition, tree.Compare | tree.Has) else []
 
 
 def on_payloads(filter: filters.Filter) -> filters.Filter:

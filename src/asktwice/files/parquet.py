@@ -33,6 +33,7 @@ def read_parquet(path: File, role: Role, column: str | None, part: Part = WHOLE)
             name for name in file.schema_arrow.names if name not in taken and (part.only is None or name in part.only)
         ]
         run = run if part.only is None or UNNAMED in part.only else []
+        ranges = {name: ids for name, ids in _range_indexes(file).items() if part.only is None or name in part.only}
         edges = list(accumulate((file.metadata.row_group(n).num_rows for n in range(file.num_row_groups)), initial=0))
         start, stop = part.within(edges[-1])
         if start >= stop:
@@ -44,9 +45,21 @@ def read_parquet(path: File, role: Role, column: str | None, part: Part = WHOLE)
                 batch = whole.slice(skipped, min(len(whole), stop - first) - skipped)
                 columns = {name: cells_of(batch.column(name), name in (part.only or ())) for name in names}
                 columns |= {UNNAMED: side_by_side([batch.column(name) for name in run])} if run else {}
+                columns |= {name: list(ids[first + skipped :][: len(batch)]) for name, ids in ranges.items()}
                 yield Chunk(path, first + skipped, len(batch), columns, main=main, edges=edges)
             if (first := first + len(whole)) >= stop:
                 break
+
+
+def _range_indexes(file: Any) -> dict[str, range]:
+    """pandas keeps an index that counts evenly only in the file's metadata. One with a name is a column."""
+    indexes = (file.schema_arrow.pandas_metadata or {}).get("index_columns", ())
+    found = {
+        str(one["name"]): range(one["start"], one["stop"], one["step"])
+        for one in indexes
+        if isinstance(one, dict) and one["name"] and one["name"] not in file.schema_arrow.names
+    }
+    return {name: ids for name, ids in found.items() if len(ids) == file.metadata.num_rows}
 
 
 def _spread(path: File, file: Any, role: Role, column: str | None) -> list[str]:

@@ -24,7 +24,14 @@ _TAGGED_ROWS = 2048
 
 def tags_file(vectors: Path) -> Path:
     """base.10M.u8bin has base.metadata.10M.spmat."""
-    return vectors.with_name(re.sub(r"\b(base|query)\.", r"\1.metadata.", vectors.stem + ".spmat", count=1))
+    return vectors.with_name(
+        re.sub(
+            r"\b(base|query)\.",
+            r"\1.metadata.",
+            re.sub(r"\.[^.]*(\.crop_nb_\d+)?$", ".spmat", vectors.name, count=1),
+            count=1,
+        )
+    )
 
 
 def sidecar_of(path: File) -> Path | None:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, TextIO
 
 from asktwice.files.chunk import CHUNK_CHARACTERS, PANDAS_INDEX, UNNAMED, Chunk, Role, fault, reading
+from asktwice.files.columns import named
 from asktwice.files.decoding import open_text
 from asktwice.files.objects import File
 from asktwice.files.spread import joined
@@ -103,7 +104,7 @@ def _is_by_row(document: dict[str, dict[str, Any]], outer: list[str], inner: lis
 def _indexed(labels: list[str], rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
     if labels == list(map(str, range(len(rows)))):
         return rows
-    if set(labels) == set(map(str, range(len(rows)))):
+    if set(labels) == set(map(str, range(len(rows)))) and not named(rows[0], ("id", "query_id", "query")):
         raise ValueError("its rows are numbered from 0 but are out of order, so a row's number could mean either")
     return [row | {PANDAS_INDEX: label} for label, row in zip(labels, rows, strict=True)]
 

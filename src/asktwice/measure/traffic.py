@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 import numpy as np
 
@@ -19,6 +20,7 @@ DEFAULT_SEARCHES = 2000
 # With more than this share of the searches unmeasured, the rest cannot keep a contract for them all.
 _MOST_LEFT_OUT = 0.1
 _NO_LOSS = ("not-a-search", "failed")  # leaving these out hides no answer that a user got
+Kind = TypeVar("Kind", bound=RecallResult)
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,15 @@ def shapes_to_replay(traffic: Traffic, names: Sequence[str], store: Store) -> Se
         searched = ", ".join(dict.fromkeys(shape.rows.index for shape in traffic.shapes))
         raise ArgumentError("index", f"no logged search reads {', '.join(names)}. They read {searched}.")
     return shapes
+
+
+def without_empty_shapes(results: list[Kind]) -> tuple[list[Kind], list[Finding]]:
+    """A few searches whose filters match no row are ordinary traffic, and no reason to refuse the run."""
+    empty = [one for one in results if not one.recall and [f.code for f in one.findings[:1]] == ["no-neighbours"]]
+    if not 0 < (share := sum(one.share or 0 for one in empty)) <= _MOST_LEFT_OUT:
+        return results, []
+    message = f"{share:.1%} of the searches are of shapes whose filters match no row today, so they have no recall."
+    return [one for one in results if not any(one is other for other in empty)], [Finding("no-neighbours", message)]
 
 
 def summarise_traffic(traffic: Traffic, results: Sequence[RecallResult]) -> TrafficSummary:

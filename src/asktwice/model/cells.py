@@ -1,10 +1,17 @@
 """A cell's value and its text, spelt one way wherever it came from."""
 
+import ast
 import json
+import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from datetime import date
 from decimal import Decimal
 from typing import Any
+
+_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+_OF_PYTHON = re.compile(rf"\[\s*(?:(?:{_QUOTED}|[-+.\de]++|None|True|False)[\s,]*+)*\]")
+_OF_POSTGRES = re.compile(r'\{(?:(?:"(?:[^"\\]|\\.)*"|[^\s,"{}]++)(?:,|(?=\})))*\}')
 
 
 def as_text(value: object) -> str | None:
@@ -19,12 +26,23 @@ def as_text(value: object) -> str | None:
 
 
 def as_value(text: str | None) -> Any:
-    """A number, a truth value, or a JSON list or object; or else the text as it is."""
+    """A number, a truth value, a list or a JSON object; or else the text as it is."""
     try:
         value = text and json.loads(text.lower() if text.lower() in ("true", "false") else text)
     except (ValueError, RecursionError):
-        return text
+        return text if (listed := list_in(str(text))) is None else listed
     return text if isinstance(value, str) else value
+
+
+def list_in(text: str) -> list[Any] | None:
+    """Of a list as pandas or numpy prints it, ['a', 'b'], or as Postgres does, {a,"b c"}."""
+    if _OF_POSTGRES.fullmatch(text):
+        items = re.findall(r'"((?:[^"\\]|\\.)*)"|([^,]+)', text[1:-1])
+        return [None if bare == "NULL" else bare or re.sub(r"\\(.)", r"\1", quoted) for quoted, bare in items]
+    with suppress(ValueError, SyntaxError):
+        if _OF_PYTHON.fullmatch(text):
+            return [ast.literal_eval(item) for item in re.findall(rf"{_QUOTED}|[^\s,]+", text[1:-1])]
+    return None
 
 
 def value_of(text: str, known: Mapping[str, Any]) -> Any:

@@ -30,7 +30,8 @@ def describe_plan(plan: Plan) -> str:
         f"k = {workload.k}, ceiling {figure(workload.ceiling)}",
         *(f"  {shape.queries:>7,}  {shape.shape}" for shape in plan.shapes),
     ]
-    return "\n".join([*lines, f"  columns to index: {', '.join(plan.layout.indexed) or 'none'}"])
+    indexed = [*plan.layout.indexed, *(".".join(field.key) for field in plan.layout.compound)]
+    return "\n".join([*lines, f"  columns to index: {', '.join(indexed) or 'none'}"])
 
 
 def print_bench(run: Run[BenchResult]) -> None:

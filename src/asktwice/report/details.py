@@ -98,7 +98,7 @@ def worst_queries(result: Result) -> Blocks:
 
 
 def _of_query(query: WorstQuery) -> tuple[str, list[str]]:
-    name = (query.title or f"query {query.query}") + f' ("{query.text}")' * bool(query.text)
+    name = (query.title or query.query) + f' ("{query.text}")' * bool(query.text)
     rows = [f"{miss.row} ({_place(miss.rank)})" for miss in query.missed]
     if not any(miss.text for miss in query.missed[:_MISSES_SHOWN]):
         return f"{name}: recall {query.recall:.2f}. It missed {some_of(rows, _MISSES_SHOWN)}.", []

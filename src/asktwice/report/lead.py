@@ -1,5 +1,6 @@
 """Which result is the worst, and what to say of it first."""
 
+import re
 import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -13,7 +14,7 @@ from asktwice.scoring.result import Result
 Kind = TypeVar("Kind", bound=Result)
 
 _SOUND = 0.9  # where nothing is promised
-_LONGEST_STATEMENT = 90
+_LONGEST_STATEMENT = 130
 # Why a result has its verdict, where its figure does not say so.
 _REASONS = (
     *("lower-baseline", "baseline-cannot-alarm", "no-setting-is-enough", "part-of-the-table", "truth-corrected"),
@@ -55,9 +56,22 @@ def lead_of(result: Result, every: Sequence[Result] = (), name: str = "") -> Lea
     subject = (name or title(result)) + f", the worst of {len(every)} results" * (len(every) > 1)
     lines = [_figure(result)] if result.judged_recall else []
     if share := getattr(result, "share", None):
-        statement = textwrap.shorten(str(getattr(result, "statement", "")), _LONGEST_STATEMENT, placeholder=" ...")
+        statement = _gist(str(getattr(result, "statement", "")))
         lines.insert(0, f"{share:.1%} of the searches are: {statement}")
-    return Lead(verdict_word(result), subject, lines, _leading(result, every))
+    leading = _leading(result, every)
+    if hasattr(result, "settings") and result.judged_recall and not (leading or is_healthy(result)):
+        lines += ["To have a cause looked for, give the recall that you need: `at_least=0.95`."] * (not result.at_least)
+    return Lead(verdict_word(result), subject, lines, leading)
+
+
+def _gist(statement: str) -> str:
+    """A framework's statements differ in their conditions, which follow a long list of columns and tables."""
+    text = " ".join(statement.split())
+    if len(text) > _LONGEST_STATEMENT and " WHERE " in text:
+        text = "... WHERE " + re.sub(
+            r'(?<![\w"])(?:[A-Za-z_]\w*|"\w+")\.(?=[A-Za-z_"])', "", text.partition(" WHERE ")[2]
+        )
+    return textwrap.shorten(text, _LONGEST_STATEMENT, placeholder=" ...")
 
 
 def _figure(result: Result) -> str:

@@ -76,7 +76,8 @@ def read_location(location: str, names: Sequence[str], storage: Storage) -> list
     for where in [location] if named else [within(location, name) for name in dict.fromkeys(names)]:
         if (data := storage.document(where)) is not None:
             return _entries(parse_document(data, where), where, storage)
-    cause = "does not exist" if named else f"has none of {', '.join(dict.fromkeys(names))}"
+    is_absent = named or not (is_remote(location) or Path(location).exists())
+    cause = "does not exist" if is_absent else f"has none of {', '.join(dict.fromkeys(names))}"
     raise InputError(f"{location} {cause}, or may not be read. Check the address.")
 
 

@@ -12,7 +12,7 @@ from uuid import UUID
 
 import numpy as np
 
-from asktwice.model.cells import as_text, as_value
+from asktwice.model.cells import as_text, as_value, list_in
 from asktwice.model.groups import group_of
 
 _UUID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE)
@@ -105,10 +105,8 @@ def _spells(text: str, value: Any, blank_is_null: bool) -> bool:
         return blank_is_null and not text
     if isinstance(value, bool):
         return _TRUTHS.get(text.lower()) is value
-    if isinstance(value, list) and text[:1] + text[-1:] == "{}":  # an array as Postgres writes it
-        items = re.findall(r'"((?:[^"\\]|\\.)*)"|([^,]+)', text[1:-1])
-        cells = [None if bare == "NULL" else bare or re.sub(r"\\(.)", r"\1", quoted) for quoted, bare in items]
-        return is_same(cells, value, blank_is_null)
+    if isinstance(value, list) and (items := list_in(text)) is not None:
+        return is_same(items, value, blank_is_null)
     if isinstance(value, list | dict):
         return not isinstance(read := as_value(text), str) and is_same(read, value, blank_is_null)
     if _PADDED.match(text):  # a code, such as a postal one, that has lost its zeros

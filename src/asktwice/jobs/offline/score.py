@@ -25,6 +25,8 @@ from asktwice.scoring.score import Score, judge, summarise, worst_queries
 
 USUAL_K = 10
 
+_SURELY_COUNTED = 5  # queries
+
 
 @dataclass(frozen=True, kw_only=True)
 class ScoreResult(Result):
@@ -88,7 +90,7 @@ def score_files(
     return result(
         **vars(score),
         verdict=verdict,
-        findings=(*findings, *comparison.findings, *pairing.findings, *assumed),
+        findings=(*findings, *comparison.findings, *pairing.findings, *assumed, *_counting(found)),
         worst_queries=worst_queries(
             comparison.hits,
             lambda query: f"query {truth.keys[query] if truth.keys else query}",
@@ -97,6 +99,14 @@ def score_files(
         tie_aware=comparison.ties is not None,
         ties_from=comparison.ties,
     )
+
+
+def _counting(found: Labels) -> list[Finding]:
+    if len(found) < _SURELY_COUNTED or found[:, 0].tolist() != list(range(len(found))):
+        return []
+    message = "Every query's first result is its own number: a data frame's index, or a stored row that finds itself."
+    remedy = "That counts as a hit. Save the lists without the index, or use queries that are not in the base."
+    return [Finding("queries-are-stored-rows", message, remedy)]
 
 
 def _ids(results: NeighbourFile, row_numbers: bool) -> Labels:

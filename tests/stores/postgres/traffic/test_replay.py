@@ -465,3 +465,9 @@ def test_an_integer_that_pandas_wrote_as_a_float_is_bound_as_an_integer(docs, tm
     )
     outcome = asktwice("recall", docs.target, "--statement", OWN, "--queries", queries, "--json", "--no-diagnose")
     assert outcome.result["queries"] == 20 and outcome.result["recall"]
+
+
+def test_a_rare_search_that_matches_no_row_does_not_refuse_the_run(docs, log):
+    honest = [f"SELECT id FROM docs {ORDER}"] * 19
+    outcome = replay(docs, write(log, f"SELECT id FROM docs WHERE tenant = -1 {ORDER}", *honest))
+    assert (outcome.code, len(outcome.results), "no-neighbours" in codes(outcome.json)) == (0, 1, True)

@@ -43,7 +43,8 @@ def parse_target(target: str) -> dict[str, Any]:
 def _password_spilled(url: str, keywords: dict[str, Any]) -> bool:
     host, port, database = (str(keywords.get(name, "")) for name in ("host", "port", "dbname"))
     in_path = "@" in database and bool(re.search(r"//[^/]*:.*/.*@", url))
-    return "@" in host[1:] or not re.fullmatch(r"[\d,]*", port) or in_path
+    mistyped = ";" in url.partition("@")[0] and ";" in str(keywords.get("user", ""))  # for the colon
+    return mistyped or "@" in host[1:] or not re.fullmatch(r"[\d,]*", port) or in_path
 
 
 def name_of(keywords: dict[str, Any]) -> str:
