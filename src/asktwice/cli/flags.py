@@ -48,20 +48,24 @@ def _owned(flag: str, text: str) -> str:
     return flag if is_said or not owners else f"asktwice {owners[0]} {flag}"
 
 
-def as_flags(text: str) -> str:
+def as_flags(text: str, is_advice: bool = True) -> str:
+    """Unless `is_advice`, it records how another command was run."""
+
     def flag(mention: re.Match[str]) -> str:
         name, value = mention[1], re.sub(r"^\{'(.*)': (.*)\}$", r"\1=\2", mention[2]).replace("'", "")
-        spelt = _owned("-k" if name == "k" else f"--{name.replace('_', '-')}", text)
+        spelt = "-k" if name == "k" else f"--{name.replace('_', '-')}"
+        spelt = _owned(spelt, text) if is_advice else spelt
         return spelt if value in ("", "True") else f"{spelt} {value}"
 
     return _MENTION.sub(flag, text)
 
 
-def with_flags(report: Report, is_prose: bool = False) -> Report:
+def with_flags(report: Report, field_name: str = "") -> Report:
     """A copy of any results in whose prose, and only there, the arguments are flags."""
     if is_dataclass(report) and not isinstance(report, type):
         shown = (field.name for field in fields(report) if field.repr)
-        return replace(report, **{name: with_flags(getattr(report, name), name in _PROSE) for name in shown})
+        return replace(report, **{name: with_flags(getattr(report, name), name) for name in shown})
     if type(report) in (list, tuple):
-        return cast(Report, tuple(with_flags(item, is_prose) for item in cast(Any, report)))
-    return cast(Report, as_flags(str(report))) if is_prose and type(report) is str else report
+        return cast(Report, tuple(with_flags(item, field_name) for item in cast(Any, report)))
+    is_prose = field_name in _PROSE and type(report) is str
+    return cast(Report, as_flags(str(report), field_name != "note")) if is_prose else report

@@ -5,6 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any, TextIO
 
 from asktwice.model.secrets import HIDDEN, redact, redact_mistyped
@@ -23,10 +24,12 @@ class Redacting:
         self._hidden |= {form(match[0]): f"password={HIDDEN}" for match in found if match[2] for form in (str, redact)}
         # The shell has cut a URL at the spaces in its password.
         for at, argument in enumerate(arguments):
-            ends = (end for end in range(at + 1, len(arguments)) if "@" in arguments[end])
-            if (cut := re.fullmatch(r"[^\s:]*://[^\s:/]*:(?!\d+(?:/|$))([^@]*)", argument)) and (end := next(ends, 0)):
-                self._hidden |= {f":{cut[1]}": f":{HIDDEN}", arguments[end]: HIDDEN}
-                self._hidden |= {word: HIDDEN for word in arguments[at + 1 : end] if not word.startswith("--")}
+            words = takewhile(lambda end: not arguments[end].startswith("--"), range(at + 1, len(arguments)))
+            ends = (end for end in words if "@" in arguments[end])
+            if (cut := re.fullmatch(r"[^\s:]*://[^\s:/]*:(?!\d+(?:[/?,]|$))([^@]*)", argument)) and (
+                end := next(ends, 0)
+            ):
+                self._hidden |= {f":{cut[1]}": f":{HIDDEN}"} | dict.fromkeys(arguments[at + 1 : end + 1], HIDDEN)
 
     def write(self, text: str) -> int:
         if isinstance(text, str):  # the parser tries bytes, to see what kind of stream this is
