@@ -84,7 +84,7 @@ def milvus_at(target, vectors, payloads, index_type="IVF_FLAT", nullable=False, 
         client.flush(name)
         if target.startswith("milvus://"):  # loading again attaches the index at once
             client.release_collection(name)
-            client.load_collection(name)
+            milvus_client.load(client, name)
     return target
 
 

@@ -2,6 +2,7 @@ import base64
 import json
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -117,7 +118,7 @@ def test_a_partition_is_judged_by_its_own_rows(server, shop, run):
     shop.flush("parted")
     shop.release_collection("parted")
     assert codes(run("parted@late").result) == {"not-loaded"}
-    shop.load_collection("parted")
+    clients.load(shop, "parted")
     result = run("parted@late").result
     assert (result["index"], result["rows"], codes(result) - {"ruined-queries"}) == ("parted@late/vector", 500, set())
     assert result["recall"]["value"] == by_numpy(shop, "parted", range(400, 900), partition_names=["late"])
@@ -183,3 +184,15 @@ def test_tls_with_a_private_authority_and_a_token(server, shop, run, tmp_path, m
         (script,) = (tmp_path / "scripts").glob("*.py")
         done = subprocess.run([sys.executable, script], capture_output=True, text=True)
         assert "milvus: []" in done.stdout and "'shop'" in script.read_text() and "hunter" not in script.read_text()
+
+
+def test_a_load_waits_for_an_index_file_that_is_half_written(tmp_path):
+    target = builders.milvus(tmp_path, VECTORS, [{}] * 900)
+    (file,) = tmp_path.rglob("*.idx")
+    whole = file.read_bytes()
+    file.write_bytes(whole[: len(whole) // 2])
+    with clients.connect(clients.parse_target(target)) as client:
+        (finishing := threading.Timer(0.5, file.write_bytes, [whole])).start()
+        clients.load(client, "items")
+        finishing.join()
+        assert client.search("items", [VECTORS[7]], limit=1)[0][0]["id"] == 7

@@ -11,6 +11,7 @@ from asktwice.stores.benching import ID, MARK, VECTOR, Batch, Layout, one_of
 from asktwice.stores.collection import Collection
 from asktwice.stores.collection.bench import CollectionBench
 from asktwice.stores.columns import Field
+from asktwice.stores.milvus.client import load
 from asktwice.stores.milvus.filters import translate
 from asktwice.stores.milvus.store import MilvusStore
 from asktwice.stores.protocol import Settings
@@ -85,7 +86,7 @@ class MilvusBench(CollectionBench):
         self._client.create_collection(layout.name, schema=schema, index_params=indexes, properties={"made_by": MARK})
 
     def collection(self, layout: Layout) -> Collection:
-        self._client.load_collection(layout.name)
+        load(self._client, layout.name)
         return MilvusStore(self.name).only(self._client, layout.name)
 
     def write(self, layout: Layout, batch: Batch) -> None:
@@ -97,7 +98,7 @@ class MilvusBench(CollectionBench):
         while self.unbuilt(layout) and self._client.describe_index(layout.name, VECTOR)["state"] != "Failed":
             time.sleep(_POLL_SECONDS)
         self._client.release_collection(layout.name)  # loading again attaches the index to every segment
-        self._client.load_collection(layout.name)
+        load(self._client, layout.name)
 
     def unbuilt(self, layout: Layout) -> str | None:
         status = self._client.describe_index(layout.name, VECTOR)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from asktwice.model.errors import InputError
+from asktwice.retries import Busy, retry
 from asktwice.stores.address import Address, authority, folder_of, key_for, parse_address, reaching, require
 from asktwice.stores.passing import first_contact
 from asktwice.stores.scratch import Scratch
@@ -19,6 +20,20 @@ _CONNECT_SECONDS = 10
 def parse_target(target: str) -> Address:
     address = parse_address(target, (LITE,), {SERVER: 19530}, within=("DATABASE",))
     return replace(address, within=()) if address.within == ("default",) else address
+
+
+def load(client: Any, name: str) -> None:
+    """Milvus Lite saves an index in the background, and a load may find the file half written."""
+
+    def attempt() -> None:
+        try:
+            client.load_collection(name)
+        except Exception as error:
+            if "read error in" in str(error):
+                raise Busy("its index file cannot be read whole") from error
+            raise
+
+    retry(attempt)
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from typing import Any
 from asktwice.filters import Filter, Unsupported
 from asktwice.stores.address import cause_of, reaching
 from asktwice.stores.milvus import filters
+from asktwice.stores.milvus.client import load
 from asktwice.stores.probing import Ask, Data, ScratchProbe, matched, render_script, versions_of
 from asktwice.stores.scratch import Scratch
 
@@ -68,7 +69,7 @@ class MilvusProbe(ScratchProbe):
                 client.insert(name, _rows(data))
             if self.address.host:
                 self._index(name, data)
-            client.load_collection(name)
+            load(client, name)
             yield lambda asked: matched(
                 row[_ID] for row in client.query(name, asked, output_fields=[_ID], limit=_LARGEST_LIMIT)
             )

@@ -9,7 +9,7 @@ from typing import Any
 from asktwice.model.errors import ArgumentError, Refusal
 from asktwice.model.metric import Metric
 from asktwice.stores.collection import Collection, CollectionStore
-from asktwice.stores.milvus.client import connect, parse_target
+from asktwice.stores.milvus.client import connect, load, parse_target
 from asktwice.stores.milvus.field import Field
 from asktwice.stores.passing import Patient, patiently
 from asktwice.stores.protocol import Index, Scope, behind
@@ -49,7 +49,7 @@ class MilvusStore(CollectionStore):
         given, _, partition = index.table.partition("@")
         name = _collection_of(Patient(client), given) or given
         if not self.address.host:
-            client.load_collection(name)  # into this process
+            load(client, name)  # into this process
         elif patiently(client.get_load_state, name, partition)["state"].name != "Loaded":
             raise Refusal("not-loaded", "The collection is not loaded, and asktwice only reads.", "Load it first.")
         # On its first search pymilvus runs scipy.sparse without the import lock, and races any thread importing it.
