@@ -15,7 +15,7 @@ from asktwice.stores.postgres.advice.builds import Builds
 from asktwice.stores.postgres.advice.candidates import Menu
 from command import asktwice, codes, finding
 from page_kit import browser_page, first_screen
-from postgres_kit import clustered, literal, noise, pgbouncer
+from postgres_kit import clustered, eventually, literal, noise, pgbouncer
 from proof_kit import url
 from traffic_kit import application, logging
 
@@ -186,7 +186,9 @@ def test_langchains_table_with_no_size_and_no_index_gets_advice_from_its_log(
         return np.mean([share_found(own, queries[at], at % 2 == IDS % 2) for at, own in enumerate(ids)])
 
     engine = create_engine(url(db, "psycopg"))
-    store = PGVector(FakeEmbeddings(size=16), connection=engine, distance_strategy="l2")
+    store = PGVector(FakeEmbeddings(size=16), connection=engine, distance_strategy="l2", embedding_length=16)
+    # LangChain keeps the first size that a process asks for, so this asks for the same as the other tests.
+    db.run("ALTER TABLE langchain_pg_embedding ALTER embedding TYPE vector")
     store.add_embeddings(list(map(str, IDS)), VECTORS.tolist(), [{"n": at % 2} for at in range(ROWS)])
     db.run(f"ANALYZE; ALTER DATABASE {db.name} SET enable_sort = off; ALTER DATABASE {db.name} SET jit = off")
     with logging(db, log := tmp_path / "log"):
@@ -195,8 +197,10 @@ def test_langchains_table_with_no_size_and_no_index_gets_advice_from_its_log(
     result = advise(db, "--traffic", log, "--minimise", "size", "--json").result
     assert (result["chosen"], result["statement"]) == (TRIED[1], None) and "rewrites-the-table" in codes(result)
     applied(db, result).close()
-    assert BAR <= recall(OTHERS) < 1
+    assert recall(OTHERS) >= BAR
     engine.dispose()
+    scans = "SELECT 1 FROM pg_stat_user_indexes WHERE idx_scan > 0 AND pg_get_indexdef(indexrelid) LIKE '%hnsw%'"
+    eventually(lambda: db.run(scans))
 
 
 def test_each_shape_has_its_own_figure_and_its_findings_say_whose_they_are(db, tmp_path, monkeypatch, first_round_only):
