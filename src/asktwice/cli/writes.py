@@ -48,13 +48,13 @@ def modules_of(*functions: str | None) -> Iterator[str]:
         yield module if module.endswith(".py") else f"{module.replace('.', '/')}.py"
 
 
-def confirm_databases(command: str, *targets: str | None) -> None:
+def confirm_databases(command: str, *targets: str) -> None:
     """An unset variable leaves a target empty, and libpq then picks a database."""
     from asktwice.stores.engines import split_target
     from asktwice.stores.postgres.connection.target import name_of, parse_target
 
     for target in targets:
-        if target is None or target == "reference" or split_target(target).scheme not in ("", "postgres", "postgresql"):
+        if target == "reference" or split_target(target).scheme not in ("", "postgres", "postgresql"):
             continue
         keywords = parse_target(target)
         if not (keywords.get("dbname") or keywords.get("service")):

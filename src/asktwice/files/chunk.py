@@ -91,6 +91,13 @@ def ambiguous_gap(path: object, line: int) -> InputError:
     )
 
 
+def queries_in_base(base: str, file: File) -> InputError:
+    return InputError(
+        f"The base {base} takes in the queries' file {file.name}. "
+        "Pick the base's files with a quoted glob, such as 'base-*.parquet'."
+    )
+
+
 def truncated(path: File, row: int, promised: int | None = None) -> InputError:
     promise = "" if promised is None else f", though its header promises {promised:,} rows"
     return fault(path, row, f"the file is truncated here{promise}. Copy or export it again.")

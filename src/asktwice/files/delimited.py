@@ -46,7 +46,7 @@ def _noting_gaps(rows: Iterable[Row], gaps: list[int]) -> Iterator[Row]:
     """The same rows. `gaps` gets the line of the first empty one that has data below it."""
     empty = None
     for line, cells in rows:
-        if not any(cell.strip(" \t\x1a") for cell in cells):
+        if not _filled(cells):
             empty = empty or line
         elif empty and not gaps:
             gaps.append(empty)

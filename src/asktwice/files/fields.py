@@ -124,7 +124,7 @@ class Fields:
             values, name = cells_at(chunk, key, key not in self._text), repr(key)
             if chunk.untyped and not key[1:]:
                 values = compared.as_psql_means(values)
-            if compared.of_a_list and (text := next((v for v in values if chunk.untyped and type(v) is str), "")):
+            if compared.of_a_list and chunk.untyped and (text := next((v for v in values if type(v) is str), "")):
                 cause = f"{'.'.join(key)} is {excerpt(text)}, which is no list, and {compared.of_a_list} uses HAS."
                 raise chunk.fault(values.index(text), f'{cause} Write each cell as ["a", "b"], or use = or CONTAINS.')
             if not set(map(type, values)) <= _KINDS.keys():

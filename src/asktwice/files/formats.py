@@ -9,7 +9,7 @@ from pathlib import Path
 
 from asktwice.files import archives, binary, delimited, log_format, memory, parquet, sparse, text
 from asktwice.files.benchmarks import find_benchmark
-from asktwice.files.chunk import WHOLE, Chunk, Part, Role, reading
+from asktwice.files.chunk import WHOLE, Chunk, Part, Role, queries_in_base, reading
 from asktwice.files.objects import File, StoredObject, find_objects, is_url, size_of
 from asktwice.files.sidecars import sidecar_of, with_sidecar
 from asktwice.model.errors import InputError
@@ -83,10 +83,7 @@ def locate(source: str | memory.InMemory, role: Role = Role.BASE) -> Sequence[Fi
         files = expand(source)
         asked = [file for file in files if file.stem.lower() in ("queries", "query")]
         if role is Role.BASE and 0 < len(asked) < len(files):
-            raise InputError(
-                f"The base {source} takes in the queries' file {asked[0].name}. "
-                "Pick the base's files with a quoted glob, such as 'base-*.parquet'."
-            )
+            raise queries_in_base(source, asked[0])
         return files
     if not (found := find_objects(source)):
         raise InputError(f"{StoredObject(source)} matches no object. Check the URL; a set of objects is a glob.")

@@ -16,7 +16,7 @@ from asktwice.exact.merge import merge
 from asktwice.files import QueryTable
 from asktwice.files.base import IdColumn, id_name
 from asktwice.files.benchmarks import find_benchmark
-from asktwice.files.chunk import Role, ambiguous_gap, fault
+from asktwice.files.chunk import Role, ambiguous_gap, fault, queries_in_base
 from asktwice.files.columns import named
 from asktwice.files.eligible import Eligibility
 from asktwice.files.fields import Fields, on_payloads
@@ -54,10 +54,7 @@ class Scan:
         self.base_files = [] if self._profile else locate(sources.base)
         self.query_files = [] if is_spec(sources.queries) else locate(sources.queries, Role.QUERIES)
         if len(self.base_files) > 1 and (shared := _common(self.base_files, self.query_files)):
-            raise InputError(
-                f"The base {sources.base} takes in the queries' file {shared.name}. "
-                "Pick the base's files with a quoted glob, such as 'base-*.parquet'."
-            )
+            raise queries_in_base(sources.base, shared)
         table = read_queries(sources.queries, sources.query_column, progress)
         self.queries, self.keys, self.findings = _read(sources, table)
         self.dimensions = _dimensions(self.queries, metric)
