@@ -19,7 +19,7 @@ from asktwice.model.metric import Metric
 from asktwice.model.vectors import Floats, Ids, Vectors
 
 # Vectors whose medians give a scale and a centre. Any choice is correct; a good one is fast.
-ROW_SAMPLE, QUERY_SAMPLE = 15, 127
+ROW_SAMPLE, QUERY_SAMPLE = 15, 31
 # Vectors are centred only if that leaves less than this share of their squared lengths.
 WORTH_CENTRING = 0.8
 # Past this many pairs for each row, finding duplicate rows is cheap beside measuring the pairs.
@@ -36,12 +36,18 @@ class _Frame:
 
 
 class DenseTile:
-    def __init__(self, vectors: Vectors, metric: Metric, scratch: Scratch) -> None:
+    def __init__(self, vectors: Vectors, metric: Metric, scratch: Scratch, in_place: bool = False) -> None:
+        """With `in_place`, the rows are likely to be sifted unmoved, and so are rounded as they are first read."""
         self._metric, self._scratch = metric, scratch
         self._values = _as_floats(vectors, scratch)
+        self.has_sieve = bool(byte_products()) and metric is not Metric.L1 and vectors.shape[1] <= sieve.MOST_DIMENSIONS
         # Screens take lengths summed in any order. The exact ones are slower, and few rows need them.
         self._lengths: Floats = np.empty(len(self._values))
-        kernels.sum_squares(self._values, self._lengths)
+        self._early: sieve.Coded | None = None
+        if in_place and self._values.dtype == np.float32:
+            self._early = sifting.code_in_place(self._values, self._lengths, scratch)
+        else:
+            kernels.sum_squares(self._values, self._lengths)
         np.sqrt(self._lengths, out=self._lengths)
         self._norms = np.full(len(self._values), np.nan)
         self.defined = np.isfinite(self._lengths)
@@ -49,10 +55,14 @@ class DenseTile:
             self.defined[~self.defined] = np.isfinite(self._values[~self.defined]).all(axis=1)
         if metric is Metric.COSINE:
             self.defined &= self._lengths > 0
-        self.has_sieve = bool(byte_products()) and metric is not Metric.L1 and vectors.shape[1] <= sieve.MOST_DIMENSIONS
         self._moved: dict[type, tuple[Screened, Floats]] = {}
         self._coded: tuple[sieve.Coded, Floats] | None = None
         self._in_bytes = False
+
+    @property
+    def sifts_in_place(self) -> bool:
+        """Whether, as queries, these leave the rows unmoved."""
+        return self.has_sieve and not self._query_frame.centre.any()
 
     def norms(self, rows: Positions) -> Floats:
         wanted = np.zeros(len(self._norms), np.bool_)
@@ -97,12 +107,10 @@ class DenseTile:
         """Screen and select in one step, for as many of the queries as that pays."""
         # The queries are rounded once, so their frame serves every tile. Under ip they are not centred.
         frame = self._row_frame if self._metric is Metric.IP else queries._query_frame
-        if self._coded is None or not (self._in_bytes or allowed.size):
-            products, by = byte_products(), factors(self._metric, self._lengths, frame.scale, of_queries=False)
-            assert products is not None
+        if self._coded is None:
+            by = factors(self._metric, self._lengths, frame.scale, of_queries=False)
             self._in_bytes = not allowed.size or masks.count(allowed) > sifting.FEW_A_ROW * allowed.shape[1]
-            in_runs = not products.vnni if self._in_bytes else None
-            self._coded = sifting.code_rows(self._values, self._lengths, by, frame.centre, in_runs, self._scratch)
+            self._coded = sifting.code_rows(self._values, self._lengths, by, frame.centre, self._in_bytes, self._early, self._scratch)
         (coded, row_squares), (panels, query_squares) = self._coded, queries._panels
         bounds = self._bounds(_NO_SCORES, queries, which, query_squares[which], rows, row_squares, edges, frame)
         coded = coded.starting_at(rows.start)

@@ -206,6 +206,8 @@ class Oracle:
             scratch = Scratch()
         # Overflow in a screen is expected, and allowed for in its bounds.
         with np.errstate(all="ignore"):
+            if isinstance(queries := self._queries[form], DenseTile) and not (allowed.size or self._grouped):
+                form = partial(DenseTile, in_place=queries.sifts_in_place)
             tile = form(block.vectors[as_run(places)], self._metric, scratch)
             if not tile.defined.all():
                 undefined.append(places[~tile.defined])
@@ -214,7 +216,7 @@ class Oracle:
             groups = np.zeros_like(places) if block.groups is None else block.groups[places].astype(np.int64)
             ids = block.ids[places].astype(np.int64)
             rows = _Rows(
-                tile, self._queries[form], ids, groups, masks.of_rows(allowed, as_run(places - first)), scratch
+                tile, queries, ids, groups, masks.of_rows(allowed, as_run(places - first)), scratch
             )
             if self._returned.watching:
                 self._record_returned(rows)

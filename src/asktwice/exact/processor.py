@@ -13,7 +13,7 @@ ENTRY, BARE = "asktwice_kernel", "ASKTWICE_BARE_KERNELS"
 # The sieve multiplies this many queries, one bit of a word each, with this many rows at a time.
 PANEL, BLOCK_ROWS = 32, 12
 # Without VNNI, this many columns make two 16-bit sums: of columns 0, 1, 4, 5, ... and of 2, 3, 6, 7, ...
-RUN = 16
+RUN = 64
 
 
 @dataclass(frozen=True)
@@ -21,12 +21,7 @@ class ByteProducts:
     """An instruction that multiplies unsigned bytes with signed ones, and sums each four."""
 
     bits: int  # in a register
-    vnni: bool  # or else eight products are summed in 16 bits first, which the rows' codes must allow for
-
-    @property
-    def columns(self) -> int:
-        """Of one step."""
-        return 4 if self.vnni else RUN
+    vnni: bool  # or else each run is summed in 16 bits first, which the codes must allow for
 
 
 @cache
@@ -62,3 +57,7 @@ def byte_products() -> ByteProducts | None:
     if "avx512bw" in has:
         return ByteProducts(512, "avx512vnni" in has)
     return ByteProducts(256, "avxvnni" in has) if "avx2" in has else None
+
+
+def sums_in_runs() -> bool:
+    return (form := byte_products()) is not None and not form.vnni

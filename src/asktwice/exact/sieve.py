@@ -9,13 +9,15 @@ it fails to rule the pair out. Each moved vector X is rounded to Y = step·codes
 Q·X is a score without rounding, for which `rounding.py` holds. So a pair is out if this sum, plus the
 query's bar, is below the row's low bound.
 
-The codes' product is exact in 32 bits, since 127²·MOST_DIMENSIONS < 2³¹. Where part of it is summed in 16
-bits, the rows take a step large enough that no such sum can overflow. The rest is float32, whose unit
-roundoff is u = 2⁻²⁴:
+The codes' product is exact in 32 bits, since 255·127·MOST_DIMENSIONS < 2³¹. The instructions take one side unsigned,
+so the rows' codes are raised by ROW_OFFSET, and each sum starts from what undoes that. Without VNNI a sum is held in
+16 bits for a run. It may wrap on the way, and ends right if its true value fits: so the codes that share one have a
+length of at most 181, and 181² < 2¹⁵. The instruction also clips each two products' sum to 16 bits, so two such codes
+of a query come to at most 128. The rest is float32, whose unit roundoff is u = 2⁻²⁴:
 
 - What rounding to codes lost is measured, not assumed. Its sum of squares is off by at most nu <= 2⁻⁹ of
   itself, which GROWTH covers, and by underflow, which MARGIN steps cover. Dividing by the step costs u|X|.
-- The test's few operations, and rounding their operands, cost under 10u of each term. MARGIN is 16u of the
+- The test's few operations, and rounding their operands, cost under 12u of each term. MARGIN is 16u of the
   bar and of the low bound. GROWTH covers the two error terms. |P·Y| <= (|Q| + error)(|X| + error), so
   SHARE_OF_LENGTH, 64u, and GROWTH cover that term.
 - Underflow costs a few times the least normal number, within the spare of the float32 screen's floor.
@@ -39,31 +41,29 @@ GROWTH, MARGIN, SHARE_OF_LENGTH = 1 + 2.0**-8, 2.0**-20, 2.0**-18
 # The range of a vector's largest value in which its step is a plain float32.
 LEAST, LARGEST = 2.0**-40, 2.0**64
 PLAIN_LENGTH = 2.0**16
-# The instructions take one side unsigned, so the queries' codes are raised by this much.
-QUERY_OFFSET = 128
-LEVELS = 127
-# Eight codes of one sign, each rounded up by half, then come to at most 128, and 128·255 fits in 16 bits.
-RUN_LEVELS = 124
+ROW_OFFSET, LEVELS = 128, 127
+# Rounding adds at most √(RUN / 2) / 2 to a run's length, and 1 to a pair's sum.
+RUN_LENGTH, PAIR_SUM = 178, 126
 
 
 class Coded(NamedTuple):
-    """Vectors in float32 and in bytes. The last three run on, so that a last block can be read whole."""
+    """Vectors in float32 and in bytes. The last two run on, so that a last block can be read whole."""
 
     moved: Singles
     factors: Floats  # what each is yet to be multiplied by
-    codes: NDArray[np.int8]  # each row padded to a multiple of RUN
-    offsets: NDArray[np.int32]  # what undoes QUERY_OFFSET in a product with this vector
+    codes: NDArray[np.uint8]  # raised by ROW_OFFSET, and padded to a multiple of 4
     terms: Singles  # step, error, length and low bound
 
     def starting_at(self, row: int) -> Self:
-        return type(self)(self.moved[row:], self.factors[row:], self.codes[row:], self.offsets[row:], self.terms[row:])
+        return type(self)(self.moved[row:], self.factors[row:], self.codes[row:], self.terms[row:])
 
 
 class Panels(NamedTuple):
     """Queries, PANEL at a time, in the order in which registers hold them."""
 
     moved: Singles
-    codes: NDArray[np.uint8]  # (panels, columns / 4 · PANEL · 4)
+    codes: NDArray[np.int8]  # (panels, columns / 4 · PANEL · 4)
+    starts: NDArray[np.int32]  # (panels, runs · PANEL): of one sum with VNNI, or else of two
     terms: Singles  # (panels, 4, PANEL)
 
 
@@ -71,6 +71,7 @@ class Budget(NamedTuple):
     """When a panel is better left to the matrix product."""
 
     spare: int
+    spare_products: int
     pairs_a_product: int
     pairs_a_survivor: int
     few: int  # matches of a mask in a block, whose float32 products cost less than the block's bytes

@@ -7,46 +7,61 @@ import numpy as np
 from asktwice.exact.arrays import Allowed, Positions, Screened, Singles
 from asktwice.exact.bounds import MEASURE_COST, Bounds
 from asktwice.exact.compiled import kernels
-from asktwice.exact.processor import BLOCK_ROWS, PANEL, RUN
+from asktwice.exact.processor import BLOCK_ROWS, PANEL, RUN, sums_in_runs
 from asktwice.exact.scratch import Scratch
-from asktwice.exact.sieve import PLAIN_LENGTH, QUERY_OFFSET, Budget, Coded, Panels, Workspace
+from asktwice.exact.sieve import PLAIN_LENGTH, ROW_OFFSET, Budget, Coded, Panels, Workspace
 from asktwice.model.vectors import Floats
 
 # A float32 product of one pair costs about this many times its share of a matrix product.
 PRODUCT_COST = 12
 # Pairs that a panel may waste whatever its size, since falling back has a price too.
 SPARE_PAIRS = 1024
+# Moving a row for the matrix product costs about this many float32 products, which all the panels share.
+MOVE_COST = 24
 FEW_MATCHES = 24
 # Up to this many matches of a mask for each row, their float32 products cost less than rounding the rows.
 FEW_A_ROW = 12
 MOST_SURVIVORS = 2**18
-_MOVE_THEM = np.array([np.inf])  # as lengths, since a panel has no factors
+_NOTHING = np.empty(0)
 
 
 def _room(moved: Singles, by: Floats, size: int, scratch: Scratch, name: str = "") -> Coded:
     return Coded(
         moved,
         by,
-        scratch.array(f"{name}codes", (size, -(-moved.shape[1] // RUN) * RUN), np.int8),
-        scratch.array(f"{name}offsets", (size,), np.int32),
+        scratch.array(f"{name}codes", (size, -(-moved.shape[1] // 4) * 4), np.uint8),
         scratch.array(f"{name}terms", (size, 4), np.float32),
     )
 
 
+def _room_for_rows(moved: Singles, by: Floats, scratch: Scratch) -> Coded:
+    coded = _room(moved, by, len(moved) + BLOCK_ROWS, scratch)
+    coded.terms[len(moved) :] = 0, 0, 0, np.inf
+    return coded
+
+
+def code_in_place(values: Singles, squares: Floats, scratch: Scratch) -> Coded:
+    """Round rows that have not been moved, and fill in the `squares` of their lengths."""
+    coded = _room_for_rows(values, _NOTHING, scratch)
+    kernels.quantise(values, _NOTHING, _NOTHING, coded, squares, False)
+    return coded
+
+
 def code_rows(
-    values: Screened, lengths: Floats, by: Floats, centre: Floats, in_runs: bool | None, scratch: Scratch
+    values: Screened, lengths: Floats, by: Floats, centre: Floats, in_bytes: bool, early: Coded | None, scratch: Scratch
 ) -> tuple[Coded, Floats]:
-    """Moved and rounded, with the squares of their moved lengths. With `in_runs` None they are only moved."""
-    size = len(values) + max(BLOCK_ROWS, PANEL)
+    """Moved, and rounded if `in_bytes`, with the squares of their moved lengths. `early` is from `code_in_place`."""
     if values.dtype == np.float32 and not centre.any() and _are_plain(lengths) and _are_plain(by * lengths):
-        coded, squares, centre = _room(values, by, size, scratch), (by * lengths) ** 2, centre[:0]
+        if not in_bytes:
+            return _room_for_rows(values, by, scratch), (by * lengths) ** 2
+        coded = early or code_in_place(values, np.empty(len(values)), scratch)
+        kernels.scale_terms(coded.terms, by)
+        return coded._replace(factors=by), (by * lengths) ** 2
+    coded = _room_for_rows(scratch.array("sifted", values.shape, np.float32), np.ones(len(values)), scratch)
+    squares = np.empty(len(values))
+    if in_bytes:
+        kernels.quantise(values, by, centre, coded, squares, False)
     else:
-        moved, squares = scratch.array("sifted", values.shape, np.float32), np.empty(len(values))
-        coded = _room(moved, np.ones(len(values)), size, scratch)
-    coded.terms[len(values) :] = 0, 0, 0, np.inf
-    if in_runs is not None:
-        kernels.quantise(values, by, centre, coded, squares, in_runs)
-    elif len(centre):
         kernels.scale_and_centre(values, by, centre, coded.moved, squares)
     return coded, squares
 
@@ -56,13 +71,21 @@ def _are_plain(lengths: Floats) -> bool:
 
 
 def code_queries(values: Screened, by: Floats, centre: Floats) -> tuple[Panels, Floats]:
-    (coded, squares), panels = code_rows(values, _MOVE_THEM, by, centre, False, Scratch()), -(-len(values) // PANEL)
-    raised = coded.codes[: panels * PANEL].view(np.uint8) ^ np.uint8(QUERY_OFFSET)
-    fours = raised.view(np.uint32).reshape(panels, PANEL, -1).transpose(0, 2, 1)
-    codes = Scratch().array("codes", fours.shape, np.uint32)
+    panels, squares, scratch = -(-len(values) // PANEL), np.empty(len(values)), Scratch()
+    coded = _room(np.empty(values.shape, np.float32), np.ones(len(values)), panels * PANEL, scratch)
+    kernels.quantise(values, by, centre, coded, squares, True)
+    signed = (coded.codes ^ np.uint8(ROW_OFFSET)).view(np.int8)
+    fours = signed.view(np.int32).reshape(panels, PANEL, -1).transpose(0, 2, 1)
+    codes = scratch.array("panels", fours.shape, np.int32)
     codes[:] = fours
-    terms = coded.terms[: panels * PANEL].reshape(panels, PANEL, 4).transpose(0, 2, 1).copy()
-    return Panels(coded.moved, codes.view(np.uint8).reshape(panels, -1), terms), squares
+    pairs = np.add(signed[:, ::2], signed[:, 1::2], dtype=np.int16).reshape(len(signed), -1, 2)
+    if sums_in_runs():  # these may wrap, as the sums do
+        sums = np.add.reduceat(pairs, np.arange(0, pairs.shape[1], RUN // 4), axis=1, dtype=np.int16)
+    else:
+        sums = pairs.sum(axis=(1, 2), dtype=np.int32)
+    starts = (sums * -ROW_OFFSET).view(np.int32).reshape(panels, PANEL, -1).transpose(0, 2, 1).reshape(panels, -1).copy()
+    terms = coded.terms.reshape(panels, PANEL, 4).transpose(0, 2, 1).copy()
+    return Panels(coded.moved, codes.view(np.int8).reshape(panels, -1), starts, terms), squares
 
 
 @dataclass(frozen=True)
@@ -92,7 +115,8 @@ def sift(
         scratch.array("heaps", (PANEL, min(k, size)), np.float64),
     )
     few = FEW_MATCHES if in_bytes else PANEL * BLOCK_ROWS  # which is every block of a mask
-    budget, reached = Budget(SPARE_PAIRS, PRODUCT_COST, MEASURE_COST, few), np.empty(1, np.int32)
+    spare_products = SPARE_PAIRS + MOVE_COST * size * PANEL // max(len(bounds.limits), PANEL)
+    budget, reached = Budget(SPARE_PAIRS, spare_products, PRODUCT_COST, MEASURE_COST, few), np.empty(1, np.int32)
     low, high = bounds.row_low, bounds.row_high
     count = kernels.sift(queries, first, bounds.bars, bounds.widths, rows, low, high, allowed, budget, work, reached)
     return Sifted(pairs[0, :count], pairs[1, :count], int(reached[0]))

@@ -8,6 +8,18 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 
+def call(builder: Any, name: str, result: Any, *operands: Any) -> Any:
+    """Emit a call of one of LLVM's own functions."""
+    kind = ir.FunctionType(result, [operand.type for operand in operands])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}"), operands)
+
+
+def prefetch(builder: Any, address: Any) -> None:
+    """Emit a hint that memory will be read. The address need not be valid."""
+    for_reading = map(ir.IntType(32), (0, 3, 1))
+    call(builder, "prefetch.p0", ir.VoidType(), builder.bitcast(address, ir.IntType(8).as_pointer()), *for_reading)
+
+
 def _of_llvm(name: str) -> Any:
     """A function of one number, which numba would take from the C library."""
 

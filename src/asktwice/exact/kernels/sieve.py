@@ -1,84 +1,17 @@
-"""Round vectors to bytes, and keep the pairs that their products cannot rule out."""
+"""Keep the pairs that the products of their bytes cannot rule out."""
 
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from asktwice.exact.arrays import Allowed, Positions, Screened, Singles
+from asktwice.exact.arrays import Allowed, Positions, Singles
 from asktwice.exact.kernels.decorators import kernel, reordering_kernel
-from asktwice.exact.kernels.dense import move
-from asktwice.exact.kernels.instructions import bits_of, float_of, lowest_bit, nearest_whole, popcount, square_root
-from asktwice.exact.kernels.products import STRETCH, heaviest_runs, sift_block
+from asktwice.exact.kernels.instructions import lowest_bit, popcount
+from asktwice.exact.kernels.products import sift_block
 from asktwice.exact.kernels.selection import replace_largest
-from asktwice.exact.processor import BLOCK_ROWS, PANEL, RUN
-from asktwice.exact.sieve import (
-    GROWTH,
-    LARGEST,
-    LEAST,
-    LEVELS,
-    MARGIN,
-    QUERY_OFFSET,
-    RUN_LEVELS,
-    SHARE_OF_LENGTH,
-    Budget,
-    Coded,
-    Panels,
-    Workspace,
-)
+from asktwice.exact.processor import BLOCK_ROWS, PANEL
+from asktwice.exact.sieve import MARGIN, Budget, Coded, Panels, Workspace
 from asktwice.model.vectors import Floats
-
-
-@kernel
-def quantise(vectors: Screened, by: Floats, centre: Floats, coded: Coded, squares: Floats, in_runs: bool) -> None:
-    """Each vector's codes, offset, step, error and length. With a centre, it first does as `scale_and_centre`."""
-    for row in range(len(squares)):
-        values, codes, terms = coded.moved[row], coded.codes[row], coded.terms[row]
-        if len(centre):
-            squares[row] = move(vectors[row], by[row], centre, values)
-        for column in range(len(values), len(codes)):
-            codes[column] = 0
-        top = np.int32(0)
-        for column in range(len(values)):
-            top = max(top, np.int32(bits_of(values[column]) & 0x7FFFFFFF))
-        if not float_of(top) <= LARGEST:
-            terms[0], terms[1], terms[2] = 0, np.inf, np.inf
-            continue
-        inverse = np.float32(LEVELS / max(float_of(top), LEAST))
-        if in_runs:
-            inverse = min(inverse, np.float32(RUN_LEVELS / max(_heaviest_run(values), LEAST)))
-        lost, total = _round(values, inverse, codes)
-        step, norm = coded.factors[row] / np.float64(inverse), square_root(squares[row])
-        error = step * (square_root(lost) * GROWTH + MARGIN) + SHARE_OF_LENGTH * norm
-        terms[0], terms[1], terms[2] = step, error, (norm + error) * GROWTH
-        coded.offsets[row] = -QUERY_OFFSET * total
-
-
-@reordering_kernel
-def _heaviest_run(values: Singles) -> Any:
-    """The most that values of one sign come to, among any that share a 16-bit sum."""
-    most = heaviest_runs(values)
-    for start in range(len(values) - len(values) % STRETCH, len(values), RUN):
-        for half in (0, 2):
-            size = total = np.float32(0)
-            for column in range(start, min(start + RUN, len(values))):
-                if column & 2 == half:
-                    size, total = size + abs(values[column]), total + values[column]
-            most = max(most, size + abs(total))
-    return most / 2
-
-
-@reordering_kernel
-def _round(values: Singles, inverse: np.float32, codes: NDArray[np.int8]) -> tuple[np.float32, np.int32]:
-    """The sum of the squares of what rounding lost, in steps, and the sum of the codes."""
-    lost, total = np.float32(0), np.int32(0)
-    for column in range(len(values)):
-        steps = values[column] * inverse
-        code = nearest_whole(steps)
-        codes[column] = np.int32(code)
-        lost += (steps - code) * (steps - code)
-        total = np.int32(total + np.int32(code))
-    return lost, total
 
 
 @reordering_kernel
@@ -92,8 +25,8 @@ def _dot(left: Singles, right: Singles) -> Any:
 @kernel
 def _gathered(rows: Coded, picked: Positions, size: int, block: Coded) -> Coded:
     for place in range(size):
-        codes, row = block.codes[place], picked[place]
-        own, block.offsets[place] = rows.codes[row], rows.offsets[row]
+        row = picked[place]
+        codes, own = block.codes[place], rows.codes[row]
         for column in range(len(codes)):
             codes[column] = own[column]
         for term in range(4):
@@ -140,7 +73,7 @@ def sift(
             for place in range(work.heaps.shape[1]):
                 work.heaps[lane, place] = np.inf
         pairs = (stop - start) * len(low)
-        most_products = budget.spare + pairs // budget.pairs_a_product
+        most_products = budget.spare_products + pairs // budget.pairs_a_product
         last = _sift_panel(queries, panel, live, rows, low, high, allowed, most_products, budget.few, work, count)
         kept = count
         for pair in range(count, last):
@@ -170,7 +103,8 @@ def _sift_panel(
     count: int,
 ) -> int:
     """Append the survivors of the `live` queries after the first `count`. Returns the new count, or -1."""
-    codes, hits, picked, masked = queries.codes[panel], work.hits, work.picked, allowed.size > 0
+    codes, starts = queries.codes[panel], queries.starts[panel]
+    hits, picked, masked = work.hits, work.picked, allowed.size > 0
     lanes, onward = 0, 0
     while live >> lanes:
         lanes += 1
@@ -188,11 +122,11 @@ def _sift_panel(
         if masked and matches <= few:
             products_left += matches
         elif onward - first == size:
-            if not sift_block(rows.codes, rows.offsets, rows.terms, codes, work.terms, hits, first, lanes):
+            if not sift_block(rows.codes, rows.terms, codes, starts, work.terms, hits, first, lanes):
                 continue
         else:
             block = _gathered(rows, picked, size, work.block)
-            if not sift_block(block.codes, block.offsets, block.terms, codes, work.terms, hits, 0, lanes):
+            if not sift_block(block.codes, block.terms, codes, starts, work.terms, hits, 0, lanes):
                 continue
         for place in range(size):
             row, passed = np.int64(picked[place]) if masked else first + place, np.int64(hits[place]) & live

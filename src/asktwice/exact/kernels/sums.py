@@ -13,6 +13,7 @@ from numba.extending import intrinsic
 
 from asktwice.exact.arrays import Positions, Screened
 from asktwice.exact.kernels.decorators import kernel
+from asktwice.exact.kernels.instructions import call
 from asktwice.model.vectors import Floats
 
 LANES = 8
@@ -43,8 +44,7 @@ def _summing(power: int) -> Any:
         gap = builder.fsub(left, right)
         if power == 2:
             return builder.fmul(gap, gap)
-        size = cgutils.get_or_insert_function(builder.module, ir.FunctionType(_DOUBLES, [_DOUBLES]), "llvm.fabs.v8f64")
-        return builder.call(size, [gap])
+        return call(builder, f"fabs.v{LANES}f64", _DOUBLES, gap)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         queries, values, which, rows, sums = (
