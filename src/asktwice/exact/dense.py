@@ -59,10 +59,11 @@ class DenseTile:
         self._coded: tuple[sieve.Coded, Floats] | None = None
         self._in_bytes = False
 
-    @property
+    @cached_property
     def sifts_in_place(self) -> bool:
         """Whether, as queries, these leave the rows unmoved."""
-        return self.has_sieve and not self._query_frame.centre.any()
+        with np.errstate(all="ignore"):
+            return self.has_sieve and not self._query_frame.centre.any()
 
     def norms(self, rows: Positions) -> Floats:
         wanted = np.zeros(len(self._norms), np.bool_)

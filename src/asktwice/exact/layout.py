@@ -14,6 +14,8 @@ from asktwice.model.vectors import Floats, Ids, Vectors, is_sparse
 
 TILE_ROWS = 8192
 TILE_VALUES = 2**21
+# Rows that are sifted where they lie take a byte for each value, so their tiles can be larger.
+IN_PLACE_VALUES = 2**22
 # A sparse entry, with its place in the inverted index, takes the memory of this many float32 values.
 SPARSE_ENTRY_VALUES = 16
 
@@ -47,7 +49,7 @@ def check_dimensions(queries: Vectors, rows: Vectors, metric: Metric, what: str)
         )
 
 
-def cut(vectors: Vectors, rows: Ids, multiple: int = 1) -> list[Ids]:
+def cut(vectors: Vectors, rows: Ids, multiple: int = 1, size: int = TILE_VALUES) -> list[Ids]:
     """Split some rows into tiles of about equal work, aiming at a multiple of `multiple` tiles."""
     if not len(rows):
         return []
@@ -56,7 +58,7 @@ def cut(vectors: Vectors, rows: Ids, multiple: int = 1) -> list[Ids]:
     else:
         values = np.full(len(rows), vectors.shape[1])
     filled = np.cumsum(np.maximum(values, TILE_VALUES // TILE_ROWS, dtype=np.int64))
-    count = -(-int(filled[-1]) // (TILE_VALUES * multiple)) * multiple
+    count = -(-int(filled[-1]) // (size * multiple)) * multiple
     ends = np.searchsorted(filled, np.arange(1, count) * filled[-1] // count, side="right")
     return [tile for tile in np.split(rows, ends) if len(tile)]
 

@@ -12,7 +12,7 @@ from asktwice.exact import masks
 from asktwice.exact.arrays import Allowed, Positions
 from asktwice.exact.bounds import MEASURE_COST, survivors
 from asktwice.exact.dense import DenseTile
-from asktwice.exact.layout import as_matrix, as_run, check_dimensions, cut, spans, tile_form
+from asktwice.exact.layout import IN_PLACE_VALUES, TILE_VALUES, as_matrix, as_run, check_dimensions, cut, spans, tile_form
 from asktwice.exact.masks import EVERY_PAIR, Mask
 from asktwice.exact.nearest import Nearest
 from asktwice.exact.processor import PANEL
@@ -126,17 +126,22 @@ class Oracle:
             with np.errstate(all="ignore"):
                 self._queries[form] = form(self._vectors, self._metric, Scratch())
         undefined = [np.empty(0, np.int64)]
-        for slab in spans(len(block.ids), SLAB_ROWS):
+        in_place = mask is None and block.vectors.dtype == np.float32 and self._sifts_in_place(form)
+        size = IN_PLACE_VALUES if in_place else TILE_VALUES
+        for slab in spans(len(block.ids), SLAB_ROWS * size // TILE_VALUES):
             allowed = masks.pack(mask[:, slab], self._lines) if mask is not None and mask.ndim == 2 else EVERY_PAIR
             places, pairs = self._eligible(block, mask, allowed, slab)
             threads = thread_count() if pairs >= THREADED_PAIRS or len(places) >= THREADED_ROWS else 1
             is_plain = form is DenseTile and not (allowed.size or self._grouped)
             guessed = self._guess(block, places, threads) if is_plain and self._nearest.is_empty else None
             scan = partial(self._scan, form, block, allowed, slab.start, undefined)
-            run_all(scan, cut(block.vectors, places, threads), threads)
+            run_all(scan, cut(block.vectors, places, threads, size), threads)
             if guessed is not None:
                 self._mend(guessed, block, places)
         return np.sort(np.concatenate(undefined))
+
+    def _sifts_in_place(self, form: type[Tile]) -> bool:
+        return not self._grouped and isinstance(queries := self._queries[form], DenseTile) and queries.sifts_in_place
 
     def _guess(self, block: Block, places: Ids, threads: int) -> Floats | None:
         """Start from a distance that k of these rows are very likely within, judging by a sample of them.
@@ -204,10 +209,11 @@ class Oracle:
             scratch = self._idle_scratch.pop()
         except IndexError:
             scratch = Scratch()
+        queries = self._queries[form]
         # Overflow in a screen is expected, and allowed for in its bounds.
         with np.errstate(all="ignore"):
-            if isinstance(queries := self._queries[form], DenseTile) and not (allowed.size or self._grouped):
-                form = partial(DenseTile, in_place=queries.sifts_in_place)
+            if not allowed.size and self._sifts_in_place(form):
+                form = partial(DenseTile, in_place=True)
             tile = form(block.vectors[as_run(places)], self._metric, scratch)
             if not tile.defined.all():
                 undefined.append(places[~tile.defined])
@@ -231,7 +237,8 @@ class Oracle:
 
     def _candidates(self, rows: _Rows) -> Iterator[tuple[Positions, Positions]]:
         """Batches of eligible pairs, which hold every pair of the tile that belongs in the result."""
-        groups, row_starts, sizes = np.unique(rows.groups, return_index=True, return_counts=True)
+        row_starts = np.flatnonzero(np.diff(rows.groups, prepend=~rows.groups[:1]))
+        groups, sizes = rows.groups[row_starts], np.diff(row_starts, append=len(rows.groups))
         starts, stops = np.searchsorted(self._groups, groups), np.searchsorted(self._groups, groups, "right")
         sieved = rows.tile if isinstance(rows.tile, DenseTile) and rows.tile.has_sieve else None
         cost = MEASURE_COST_BESIDE_SIEVE if sieved else MEASURE_COST

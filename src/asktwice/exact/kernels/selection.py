@@ -17,8 +17,8 @@ def replace_largest(heap: Floats, value: float) -> None:
     place = 0
     while 2 * place + 1 < len(heap):
         child = 2 * place + 1
-        if child + 1 < len(heap) and heap[child + 1] > heap[child]:
-            child += 1
+        if child + 1 < len(heap):
+            child += int(heap[child + 1] > heap[child])  # no branch, since it could not be foreseen
         if heap[child] <= value:
             break
         heap[place] = heap[child]
@@ -97,8 +97,7 @@ def push(
             child = 2 * place + 1
             if child + 1 < k:
                 left, right = distances[q, child], distances[q, child + 1]
-                if right > left or (right == left and ids[q, child + 1] > ids[q, child]):
-                    child += 1
+                child += int(ids[q, child + 1] > ids[q, child] if right == left else right > left)
             below = distances[q, child]
             if below < distance or (below == distance and ids[q, child] < row_id):
                 break
