@@ -131,7 +131,7 @@ def test_plain_numba_gives_the_same_bits_from_every_kernel(tmp_path, capsys):
     done = run(EVERY_KERNEL + unused, tmp_path, FAULTS["no executable"], NUMBA_BOUNDSCHECK="1")
     digest, *never_called = done.stdout.split()
     assert digest == capsys.readouterr().out.strip()
-    assert set(never_called) <= (set() if "+avx2" in HERE else {"quantise", "sift"})
+    assert set(never_called) <= (set() if "+avx2" in HERE else {"quantise", "scale_terms", "sift"})
 
 
 def test_plain_numba_is_not_given_instructions_that_it_was_told_to_avoid(tmp_path):

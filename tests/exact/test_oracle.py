@@ -305,7 +305,7 @@ def test_memory_does_not_grow_with_the_rows(tied):
 
     with threadpool_limits(1):
         peak(3000)  # compiles
-        assert peak(1_400_000) < 1.1 * peak(140_000) < base.nbytes / 4
+        assert peak(1_400_000) < 1.1 * peak(280_000) < base.nbytes / 4
 
 
 def test_oracles_on_several_threads_agree_and_leave_blas_as_it_was():

@@ -71,6 +71,19 @@ def test_the_largest_codes_do_not_saturate(metric, dimensions):
     assert np.array_equal(exact_search(base, queries, 5, metric).ids, brute_force(base, queries, 5, metric))
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("dimensions", [62, 64, 200])
+def test_a_row_that_lies_along_its_query_fills_a_16_bit_sum_and_is_found(dimensions, dtype):
+    """Values of one size, in the columns of one sum or of both, or in a single pair of columns."""
+    rng, columns = np.random.default_rng(11), np.arange(dimensions)
+    shapes = [columns >= 0, columns & 2 == 0, columns & 2 == 2, columns < 2, columns >= dimensions - 2]
+    queries = np.repeat(shapes, 8, axis=0) * rng.choice([-1, 1], (40, dimensions))
+    queries = np.vstack([queries, -queries, abs(queries), -abs(queries)]).astype(dtype)
+    # Near misses come first, so that a sum which overflowed would put the true neighbour behind them.
+    base = np.vstack([queries + rng.normal(scale=0.2, size=queries.shape).astype(dtype), queries])
+    assert not exact_search(base, queries, 1).distances.any()
+
+
 @pytest.mark.parametrize("metric", METRICS)
 def test_ordinary_data_needs_no_matrix_product_where_there_is_a_sieve(metric, work):
     vectors = np.random.default_rng(2).normal(size=(20_070, 50)).astype(np.float32) + 3

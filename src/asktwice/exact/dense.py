@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from asktwice.exact import masks, sieve, sifting
+from asktwice.exact import sieve, sifting
 from asktwice.exact.arrays import Allowed, Positions, Screened
 from asktwice.exact.bounds import Bounds
 from asktwice.exact.compiled import kernels
@@ -37,14 +37,14 @@ class _Frame:
 
 class DenseTile:
     def __init__(self, vectors: Vectors, metric: Metric, scratch: Scratch, in_place: bool = False) -> None:
-        """With `in_place`, the rows are likely to be sifted unmoved, and so are rounded as they are first read."""
+        """`in_place` rounds float32 rows as they are first read, which saves a pass if they are sifted unmoved."""
         self._metric, self._scratch = metric, scratch
         self._values = _as_floats(vectors, scratch)
         self.has_sieve = bool(byte_products()) and metric is not Metric.L1 and vectors.shape[1] <= sieve.MOST_DIMENSIONS
         # Screens take lengths summed in any order. The exact ones are slower, and few rows need them.
         self._lengths: Floats = np.empty(len(self._values))
         self._early: sieve.Coded | None = None
-        if in_place and self._values.dtype == np.float32:
+        if in_place:
             self._early = sifting.code_in_place(self._values, self._lengths, scratch)
         else:
             kernels.sum_squares(self._values, self._lengths)
@@ -110,8 +110,10 @@ class DenseTile:
         frame = self._row_frame if self._metric is Metric.IP else queries._query_frame
         if self._coded is None:
             by = factors(self._metric, self._lengths, frame.scale, of_queries=False)
-            self._in_bytes = not allowed.size or masks.count(allowed) > sifting.FEW_A_ROW * allowed.shape[1]
-            self._coded = sifting.code_rows(self._values, self._lengths, by, frame.centre, self._in_bytes, self._early, self._scratch)
+            self._in_bytes = self._early is not None or sifting.pays_to_round(allowed)
+            self._coded = sifting.code_rows(
+                self._values, self._lengths, by, frame.centre, self._in_bytes, self._early, self._scratch
+            )
         (coded, row_squares), (panels, query_squares) = self._coded, queries._panels
         bounds = self._bounds(_NO_SCORES, queries, which, query_squares[which], rows, row_squares, edges, frame)
         coded = coded.starting_at(rows.start)

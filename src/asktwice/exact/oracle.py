@@ -12,12 +12,22 @@ from asktwice.exact import masks
 from asktwice.exact.arrays import Allowed, Positions
 from asktwice.exact.bounds import MEASURE_COST, survivors
 from asktwice.exact.dense import DenseTile
-from asktwice.exact.layout import IN_PLACE_VALUES, TILE_VALUES, as_matrix, as_run, check_dimensions, cut, spans, tile_form
+from asktwice.exact.layout import (
+    IN_PLACE_VALUES,
+    TILE_VALUES,
+    as_matrix,
+    as_run,
+    check_dimensions,
+    cut,
+    spans,
+    tile_form,
+)
 from asktwice.exact.masks import EVERY_PAIR, Mask
 from asktwice.exact.nearest import Nearest
 from asktwice.exact.processor import PANEL
 from asktwice.exact.returned import Returned, expand
 from asktwice.exact.scratch import Scratch
+from asktwice.exact.sifting import pays_to_round
 from asktwice.exact.threads import run_all, thread_count
 from asktwice.exact.tile import Tile
 from asktwice.model.errors import InputError
@@ -26,7 +36,7 @@ from asktwice.model.metric import Metric
 from asktwice.model.vectors import Block, Floats, Ids, Truth, Vectors
 
 # Rows of a block that are sorted by group and cut into tiles at one time.
-SLAB_ROWS = 2**16
+SLAB_ROWS = 2**17
 # Queries that a sieve takes at one time, and pairs whose scores any other screen holds at one time.
 SIEVE_SPAN, SCORED_PAIRS = 2048, 2**20
 # Up to this many pairs are measured in less time than it takes to set up a screen.
@@ -126,22 +136,24 @@ class Oracle:
             with np.errstate(all="ignore"):
                 self._queries[form] = form(self._vectors, self._metric, Scratch())
         undefined = [np.empty(0, np.int64)]
-        in_place = mask is None and block.vectors.dtype == np.float32 and self._sifts_in_place(form)
-        size = IN_PLACE_VALUES if in_place else TILE_VALUES
-        for slab in spans(len(block.ids), SLAB_ROWS * size // TILE_VALUES):
+        for slab in spans(len(block.ids), SLAB_ROWS):
             allowed = masks.pack(mask[:, slab], self._lines) if mask is not None and mask.ndim == 2 else EVERY_PAIR
             places, pairs = self._eligible(block, mask, allowed, slab)
             threads = thread_count() if pairs >= THREADED_PAIRS or len(places) >= THREADED_ROWS else 1
             is_plain = form is DenseTile and not (allowed.size or self._grouped)
             guessed = self._guess(block, places, threads) if is_plain and self._nearest.is_empty else None
-            scan = partial(self._scan, form, block, allowed, slab.start, undefined)
+            in_place = self._sifts_in_place(block, form) and pays_to_round(allowed)
+            size = IN_PLACE_VALUES if in_place and len(places) == slab.stop - slab.start else TILE_VALUES
+            scan = partial(self._scan, form, block, allowed, slab.start, undefined, in_place=in_place)
             run_all(scan, cut(block.vectors, places, threads, size), threads)
             if guessed is not None:
                 self._mend(guessed, block, places)
         return np.sort(np.concatenate(undefined))
 
-    def _sifts_in_place(self, form: type[Tile]) -> bool:
-        return not self._grouped and isinstance(queries := self._queries[form], DenseTile) and queries.sifts_in_place
+    def _sifts_in_place(self, block: Block, form: type[Tile]) -> bool:
+        queries = self._queries[form]
+        is_plain = block.vectors.dtype == np.float32 and not self._grouped
+        return is_plain and isinstance(queries, DenseTile) and queries.sifts_in_place
 
     def _guess(self, block: Block, places: Ids, threads: int) -> Floats | None:
         """Start from a distance that k of these rows are very likely within, judging by a sample of them.
@@ -202,28 +214,32 @@ class Oracle:
         return places[askers > 0][np.argsort(groups[askers > 0], kind="stable")], int(askers.sum())
 
     def _scan(
-        self, form: type[Tile], block: Block, allowed: Allowed, first: int, undefined: list[Ids], places: Ids
+        self,
+        form: type[Tile],
+        block: Block,
+        allowed: Allowed,
+        first: int,
+        undefined: list[Ids],
+        places: Ids,
+        in_place: bool = False,
     ) -> None:
         """Scan one tile. `allowed` covers the block's rows from `first`."""
         try:
             scratch = self._idle_scratch.pop()
         except IndexError:
             scratch = Scratch()
-        queries = self._queries[form]
+        make = partial(DenseTile, in_place=True) if in_place else form
         # Overflow in a screen is expected, and allowed for in its bounds.
         with np.errstate(all="ignore"):
-            if not allowed.size and self._sifts_in_place(form):
-                form = partial(DenseTile, in_place=True)
-            tile = form(block.vectors[as_run(places)], self._metric, scratch)
+            tile = make(block.vectors[as_run(places)], self._metric, scratch)
             if not tile.defined.all():
                 undefined.append(places[~tile.defined])
                 places = places[tile.defined]
                 tile = form(block.vectors[places], self._metric, scratch)
             groups = np.zeros_like(places) if block.groups is None else block.groups[places].astype(np.int64)
             ids = block.ids[places].astype(np.int64)
-            rows = _Rows(
-                tile, queries, ids, groups, masks.of_rows(allowed, as_run(places - first)), scratch
-            )
+            own = masks.of_rows(allowed, as_run(places - first)) if allowed.size else allowed
+            rows = _Rows(tile, self._queries[form], ids, groups, own, scratch)
             if self._returned.watching:
                 self._record_returned(rows)
             if isinstance(tile, DenseTile) and not allowed.size and len(surplus := tile.surplus(ids, groups, self._k)):

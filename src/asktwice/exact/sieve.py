@@ -47,7 +47,7 @@ RUN_LENGTH, PAIR_SUM = 178, 126
 
 
 class Coded(NamedTuple):
-    """Vectors in float32 and in bytes. The last two run on, so that a last block can be read whole."""
+    """Vectors in float32 and in bytes."""
 
     moved: Singles
     factors: Floats  # what each is yet to be multiplied by
@@ -82,8 +82,7 @@ class Workspace(NamedTuple):
     rows: Positions
     lowers: Floats
     hits: NDArray[np.uint32]  # of one block
-    picked: Positions  # its rows, under a mask
-    block: Coded  # and those side by side
+    picked: Positions  # its rows
     terms: Singles  # of one panel: step, error, length and bar
     bars: Floats
     widths: Floats

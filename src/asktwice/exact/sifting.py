@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from asktwice.exact import masks
 from asktwice.exact.arrays import Allowed, Positions, Screened, Singles
 from asktwice.exact.bounds import MEASURE_COST, Bounds
 from asktwice.exact.compiled import kernels
@@ -20,29 +21,26 @@ SPARE_PAIRS = 1024
 MOVE_COST = 24
 FEW_MATCHES = 24
 # Up to this many matches of a mask for each row, their float32 products cost less than rounding the rows.
-FEW_A_ROW = 12
+FEW_A_ROW, SAMPLED_ROWS = 6, 256
 MOST_SURVIVORS = 2**18
 _NOTHING = np.empty(0)
 
 
-def _room(moved: Singles, by: Floats, size: int, scratch: Scratch, name: str = "") -> Coded:
-    return Coded(
-        moved,
-        by,
-        scratch.array(f"{name}codes", (size, -(-moved.shape[1] // 4) * 4), np.uint8),
-        scratch.array(f"{name}terms", (size, 4), np.float32),
-    )
+def pays_to_round(allowed: Allowed) -> bool:
+    """Whether a mask has matches enough for each row, and for each block. It goes by a sample."""
+    sample = allowed[:, :: 1 + allowed.shape[1] // SAMPLED_ROWS].copy()
+    enough = max(FEW_A_ROW * sample.shape[1], FEW_MATCHES / BLOCK_ROWS * int(np.count_nonzero(sample)))
+    return not allowed.size or masks.count(sample) > enough
 
 
-def _room_for_rows(moved: Singles, by: Floats, scratch: Scratch) -> Coded:
-    coded = _room(moved, by, len(moved) + BLOCK_ROWS, scratch)
-    coded.terms[len(moved) :] = 0, 0, 0, np.inf
-    return coded
+def _room(moved: Singles, by: Floats, size: int, scratch: Scratch) -> Coded:
+    codes = scratch.array("codes", (size, -(-moved.shape[1] // 4) * 4), np.uint8)
+    return Coded(moved, by, codes, scratch.array("terms", (size, 4), np.float32))
 
 
 def code_in_place(values: Singles, squares: Floats, scratch: Scratch) -> Coded:
     """Round rows that have not been moved, and fill in the `squares` of their lengths."""
-    coded = _room_for_rows(values, _NOTHING, scratch)
+    coded = _room(values, _NOTHING, len(values), scratch)
     kernels.quantise(values, _NOTHING, _NOTHING, coded, squares, False)
     return coded
 
@@ -53,11 +51,11 @@ def code_rows(
     """Moved, and rounded if `in_bytes`, with the squares of their moved lengths. `early` is from `code_in_place`."""
     if values.dtype == np.float32 and not centre.any() and _are_plain(lengths) and _are_plain(by * lengths):
         if not in_bytes:
-            return _room_for_rows(values, by, scratch), (by * lengths) ** 2
+            return _room(values, by, len(values), scratch), (by * lengths) ** 2
         coded = early or code_in_place(values, np.empty(len(values)), scratch)
         kernels.scale_terms(coded.terms, by)
         return coded._replace(factors=by), (by * lengths) ** 2
-    coded = _room_for_rows(scratch.array("sifted", values.shape, np.float32), np.ones(len(values)), scratch)
+    coded = _room(scratch.array("sifted", values.shape, np.float32), np.ones(len(values)), len(values), scratch)
     squares = np.empty(len(values))
     if in_bytes:
         kernels.quantise(values, by, centre, coded, squares, False)
@@ -83,7 +81,9 @@ def code_queries(values: Screened, by: Floats, centre: Floats) -> tuple[Panels, 
         sums = np.add.reduceat(pairs, np.arange(0, pairs.shape[1], RUN // 4), axis=1, dtype=np.int16)
     else:
         sums = pairs.sum(axis=(1, 2), dtype=np.int32)
-    starts = (sums * -ROW_OFFSET).view(np.int32).reshape(panels, PANEL, -1).transpose(0, 2, 1).reshape(panels, -1).copy()
+    starts = (
+        (sums * -ROW_OFFSET).view(np.int32).reshape(panels, PANEL, -1).transpose(0, 2, 1).reshape(panels, -1).copy()
+    )
     terms = coded.terms.reshape(panels, PANEL, 4).transpose(0, 2, 1).copy()
     return Panels(coded.moved, codes.view(np.int8).reshape(panels, -1), starts, terms), squares
 
@@ -108,7 +108,6 @@ def sift(
         scratch.array("lowers", (room,), np.float64),
         scratch.array("hits", (BLOCK_ROWS,), np.uint32),
         scratch.array("picked", (BLOCK_ROWS,), np.int32),
-        _room(rows.moved, rows.factors, BLOCK_ROWS, scratch, "block "),
         scratch.array("panel", (4, PANEL), np.float32),
         lanes[0],
         lanes[1],

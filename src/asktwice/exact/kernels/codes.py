@@ -80,7 +80,7 @@ def _heaviest_pair(values: Singles) -> Any:
 
 
 @reordering_kernel
-def _extent(values: Singles) -> tuple[np.float32, float, float]:
+def _extent(values: Singles) -> tuple[float, float, float]:
     """The largest size, at least the sum of the squares that share any 16-bit sum, and the sum of all squares."""
     top, longest, total = _extent_of_runs(values)
     rest, last = values[len(values) - len(values) % RUN :], 0.0
@@ -91,7 +91,7 @@ def _extent(values: Singles) -> tuple[np.float32, float, float]:
 
 
 @reordering_kernel
-def _round(values: Singles, inverse: np.float32, codes: NDArray[np.uint8]) -> np.float32:
+def _round(values: Singles, inverse: np.float32, codes: NDArray[np.uint8]) -> Any:
     """Returns the sum of the squares of what rounding lost, in steps."""
     lost, whole = _round_runs(values, inverse, codes), len(values) - len(values) % RUN
     rest, codes = values[whole:], codes[whole:]

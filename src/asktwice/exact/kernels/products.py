@@ -59,9 +59,8 @@ class _Emitter:
         sums = [cgutils.alloca_once_value(b, start) for _ in rows for start in starts]
         # Not unrolled: LLVM would regroup the additions, and run out of registers.
         with cgutils.for_range_slice(b, *span, _INDEX(4)) as (column, _):
-            # The processor does not foresee so many short rows, so ask for the next pass's.
-            ahead = b.gep(rows[-1], [b.add(width, b.mul(column, _INDEX(self.down)))])
-            prefetch(b, ahead)
+            # The processor does not foresee so many short rows, so ask for those that follow.
+            prefetch(b, b.gep(rows[-1], [b.add(width, b.mul(column, _INDEX(self.down)))]))
             at = b.mul(column, _INDEX(PANEL))
             queries = [self.load(panel, at, 4 * self.lanes * v, self.words) for v in range(len(starts))]
             fours = [self.spread(row, column, 0, self.words) for row in rows]
@@ -69,19 +68,20 @@ class _Emitter:
                 b.store(self.add_products(b.load(total), four, query), total)
         return [b.load(total) for total in sums]
 
-    def one_pass(self, arrays: list[Any], width: Any, row: Any, place: Any, lane: Any, across: int) -> Any:
-        """`down` rows from `row`, which is at `place` in the block, and `across` registers of queries from `lane`."""
-        codes, row_terms, panel, starts, query_terms, hits = arrays
+    def one_pass(self, arrays: list[Any], width: Any, place: Any, lane: Any, across: int) -> Any:
+        """`down` rows from `place` in the block, and `across` registers of queries from `lane`."""
+        codes, row_terms, picked, panel, starts, query_terms, hits = arrays
         b, register, lane_at = self.builder, 4 * self.lanes, self.builder.mul(lane, _INDEX(4))
-        rows = [self.address(codes, b.mul(b.add(row, _INDEX(r)), width), 0, _BYTE) for r in range(self.down)]
+        numbers = [b.zext(self.load(picked, b.mul(place, _INDEX(4)), 4 * r, _WORD), _INDEX) for r in range(self.down)]
+        rows = [self.address(codes, b.mul(number, width), 0, _BYTE) for number in numbers]
         panel = self.address(panel, lane_at, 0, _BYTE)
         if self.form.vnni:
             first = [self.load(starts, lane_at, register * v, self.words) for v in range(across)]
             sums = self.run(rows, width, (_INDEX(0), width), panel, first)
         else:
             totals = [cgutils.alloca_once_value(b, self.words(None)) for _ in range(self.down * across)]
-            with cgutils.for_range_slice(b, _INDEX(0), width, _INDEX(RUN)) as (column, number):
-                at, end = b.add(lane_at, b.mul(number, _INDEX(4 * PANEL))), b.add(column, _INDEX(RUN))
+            with cgutils.for_range_slice(b, _INDEX(0), width, _INDEX(RUN)) as (column, run):
+                at, end = b.add(lane_at, b.mul(run, _INDEX(4 * PANEL))), b.add(column, _INDEX(RUN))
                 first = [self.load(starts, at, register * v, self.shorts) for v in range(across)]
                 span = column, call(b, "smin.i64", _INDEX, end, width)
                 for total, part in zip(totals, self.run(rows, width, span, panel, first), strict=True):
@@ -89,10 +89,10 @@ class _Emitter:
             sums = [b.load(total) for total in totals]
 
         some_bits = ir.IntType(self.lanes)
-        found, terms_at = some_bits(0), b.mul(row, _INDEX(16))
-        hits_at = b.add(b.mul(place, _INDEX(4)), b.lshr(lane, _INDEX(3)))
-        for r in range(self.down):
-            step, error, length, low = (self.spread(row_terms, terms_at, 16 * r + 4 * t, self.floats) for t in range(4))
+        found, hits_at = some_bits(0), b.add(b.mul(place, _INDEX(4)), b.lshr(lane, _INDEX(3)))
+        for r, number in enumerate(numbers):
+            terms_at = b.mul(number, _INDEX(16))
+            step, error, length, low = (self.spread(row_terms, terms_at, 4 * t, self.floats) for t in range(4))
             for v, total in enumerate(sums[r * across : (r + 1) * across]):
                 query_step, query_error, query_length, bar = (
                     self.load(query_terms, lane_at, 4 * PANEL * t + register * v, self.floats) for t in range(4)
@@ -109,14 +109,14 @@ def _sift_block(
     _typing: Any,
     codes: Any,
     terms: Any,
+    picked: Any,
     panel: Any,
     starts: Any,
     query_terms: Any,
     hits: Any,
-    _first: Any,
     _lanes: Any,
 ) -> Any:
-    """For BLOCK_ROWS rows from `first`, set the bit in `hits` of each query that the bound lets pass.
+    """For each of the BLOCK_ROWS `picked` rows, set the bit in `hits` of each query that the bound lets pass.
 
     Only the bits of the first `lanes` queries mean anything. Returns 0 if there is none.
     The test is the one that `sieve.py` proves.
@@ -128,7 +128,7 @@ def _sift_block(
         emitter = _Emitter(builder, form)
         arrays = [
             context.make_array(kind)(context, builder, value)
-            for kind, value in zip(signature.args[:-2], arguments, strict=False)
+            for kind, value in zip(signature.args[:-1], arguments, strict=False)
         ]
         width, data = builder.extract_value(arrays[0].shape, 1), [array.data for array in arrays]
         found = cgutils.alloca_once_value(builder, _WORD(0))
@@ -140,11 +140,11 @@ def _sift_block(
             with builder.if_else(is_last, likely=False) as branches:
                 for branch, across in zip(branches, (1, _ACROSS), strict=True):
                     with branch:
-                        passed = emitter.one_pass(data, width, builder.add(arguments[-2], place), place, lane, across)
+                        passed = emitter.one_pass(data, width, place, lane, across)
                         builder.store(builder.or_(builder.load(found), passed), found)
         return builder.load(found)
 
-    return types.uint32(codes, terms, panel, starts, query_terms, hits, types.int64, types.int64), emit
+    return types.uint32(codes, terms, picked, panel, starts, query_terms, hits, types.int64), emit
 
 
 sift_block: Any = intrinsic(_sift_block)

@@ -23,18 +23,6 @@ def _dot(left: Singles, right: Singles) -> Any:
 
 
 @kernel
-def _gathered(rows: Coded, picked: Positions, size: int, block: Coded) -> Coded:
-    for place in range(size):
-        row = picked[place]
-        codes, own = block.codes[place], rows.codes[row]
-        for column in range(len(codes)):
-            codes[column] = own[column]
-        for term in range(4):
-            block.terms[place, term] = rows.terms[row, term]
-    return block
-
-
-@kernel
 def _raised(bar: float) -> float:
     return bar + abs(bar) * MARGIN
 
@@ -109,7 +97,7 @@ def _sift_panel(
     while live >> lanes:
         lanes += 1
     while onward < len(low):
-        first, size, matches = onward, 0, 0
+        size, matches = 0, 0
         if masked:  # a block is the next rows that any of these queries may have
             while size < BLOCK_ROWS and onward < len(low):
                 picked[size], hits[size] = onward, allowed[panel, onward] & live
@@ -117,19 +105,18 @@ def _sift_panel(
                 size += hits[size] != 0
                 onward += 1
         else:
-            size = min(BLOCK_ROWS, len(low) - first)
+            size = min(BLOCK_ROWS, len(low) - onward)
+            for place in range(BLOCK_ROWS):
+                picked[place] = onward + place
             onward += size
+        for place in range(size, BLOCK_ROWS):
+            picked[place] = 0
         if masked and matches <= few:
             products_left += matches
-        elif onward - first == size:
-            if not sift_block(rows.codes, rows.terms, codes, starts, work.terms, hits, first, lanes):
-                continue
-        else:
-            block = _gathered(rows, picked, size, work.block)
-            if not sift_block(block.codes, block.terms, codes, starts, work.terms, hits, 0, lanes):
-                continue
+        elif not sift_block(rows.codes, rows.terms, picked, codes, starts, work.terms, hits, lanes):
+            continue
         for place in range(size):
-            row, passed = np.int64(picked[place]) if masked else first + place, np.int64(hits[place]) & live
+            row, passed = np.int64(picked[place]), np.int64(hits[place]) & live
             if masked:
                 passed &= np.int64(allowed[panel, row])
             while passed:
