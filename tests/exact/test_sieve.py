@@ -80,7 +80,7 @@ def test_a_row_that_lies_along_its_query_fills_a_16_bit_sum_and_is_found(dimensi
     queries = np.repeat(shapes, 8, axis=0) * rng.choice([-1, 1], (40, dimensions))
     queries = np.vstack([queries, -queries, abs(queries), -abs(queries)]).astype(dtype)
     # Near misses come first, so that a sum which overflowed would put the true neighbour behind them.
-    base = np.vstack([queries + rng.normal(scale=0.2, size=queries.shape).astype(dtype), queries])
+    base = np.vstack([queries + rng.normal(scale=0.01, size=queries.shape).astype(dtype), queries])
     assert not exact_search(base, queries, 1).distances.any()
 
 
