@@ -62,8 +62,8 @@ class Panels(NamedTuple):
     """Queries, PANEL at a time, in the order in which registers hold them."""
 
     moved: Singles
-    codes: NDArray[np.int8]  # (panels, columns / 4 · PANEL · 4)
-    starts: NDArray[np.int32]  # (panels, runs · PANEL): of one sum with VNNI, or else of two
+    codes: NDArray[np.int32]  # (panels, columns / 4, PANEL): four signed bytes each
+    starts: NDArray[np.int32]  # (panels, runs, PANEL): of one sum with VNNI, or else of two
     terms: Singles  # (panels, 4, PANEL)
 
 

@@ -1,8 +1,10 @@
 """Run the screen that `sieve.py` defines and proves."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from asktwice.exact import masks
 from asktwice.exact.arrays import Allowed, Positions, Screened, Singles
@@ -21,7 +23,8 @@ SPARE_PAIRS = 1024
 MOVE_COST = 24
 FEW_MATCHES = 24
 # Up to this many matches of a mask for each row, their float32 products cost less than rounding the rows.
-FEW_A_ROW, SAMPLED_ROWS = 6, 256
+FEW_A_ROW = 6
+SAMPLED_ROWS = 256
 MOST_SURVIVORS = 2**18
 _NOTHING = np.empty(0)
 
@@ -69,23 +72,25 @@ def _are_plain(lengths: Floats) -> bool:
 
 
 def code_queries(values: Screened, by: Floats, centre: Floats) -> tuple[Panels, Floats]:
-    panels, squares, scratch = -(-len(values) // PANEL), np.empty(len(values)), Scratch()
-    coded = _room(np.empty(values.shape, np.float32), np.ones(len(values)), panels * PANEL, scratch)
+    panels, squares = -(-len(values) // PANEL), np.empty(len(values))
+    coded = _room(np.empty(values.shape, np.float32), np.ones(len(values)), panels * PANEL, Scratch())
     kernels.quantise(values, by, centre, coded, squares, True)
+    coded.terms[len(values) :] = 0
     signed = (coded.codes ^ np.uint8(ROW_OFFSET)).view(np.int8)
-    fours = signed.view(np.int32).reshape(panels, PANEL, -1).transpose(0, 2, 1)
-    codes = scratch.array("panels", fours.shape, np.int32)
-    codes[:] = fours
     pairs = np.add(signed[:, ::2], signed[:, 1::2], dtype=np.int16).reshape(len(signed), -1, 2)
-    if sums_in_runs():  # these may wrap, as the sums do
+    if sums_in_runs():  # the starts may wrap, as the sums do
         sums = np.add.reduceat(pairs, np.arange(0, pairs.shape[1], RUN // 4), axis=1, dtype=np.int16)
     else:
         sums = pairs.sum(axis=(1, 2), dtype=np.int32)
-    starts = (
-        (sums * -ROW_OFFSET).view(np.int32).reshape(panels, PANEL, -1).transpose(0, 2, 1).reshape(panels, -1).copy()
-    )
-    terms = coded.terms.reshape(panels, PANEL, 4).transpose(0, 2, 1).copy()
-    return Panels(coded.moved, codes.view(np.int8).reshape(panels, -1), starts, terms), squares
+    words = signed.view(np.int32), (sums * -ROW_OFFSET).view(np.int32), coded.terms
+    return Panels(coded.moved, *(_in_lanes(each, panels) for each in words)), squares
+
+
+def _in_lanes(words: NDArray[Any], panels: int) -> NDArray[Any]:
+    turned = words.reshape(panels, PANEL, -1).transpose(0, 2, 1)
+    aligned = Scratch().array("lanes", turned.shape, words.dtype)
+    aligned[:] = turned
+    return aligned
 
 
 @dataclass(frozen=True)
