@@ -74,6 +74,15 @@ def test_an_application_that_lowers_its_own_setting_is_caught_in_the_log_that_ha
     assert {event["k"] for event in asktwice("history", docs.target, "--json").results} == {5, 10}
 
 
+def test_a_check_with_no_newer_search_shows_the_search_and_knows_the_index_that_answers_it_now(docs, tmp_path):
+    approve(docs, tmp_path / "postgresql.log")
+    ((index,),) = docs.run("SELECT indexname FROM pg_indexes WHERE tablename = 'docs' AND indexdef ~ 'hnsw'")
+    docs.run(f"ALTER INDEX {index} RENAME TO newer")
+    text = asktwice("check", docs.target).out
+    assert ("public.newer" in text, "The search is: SELECT id FROM docs" in text) == (True, True)
+    assert [words for words in ("No baseline", "hold 0 searches", "traffic: -") if words in text] == []
+
+
 def test_decay_is_caught_with_the_log_gone_and_a_retired_index_is_watched_no_more(docs, tmp_path):
     approve(docs, log := tmp_path / "postgresql.log")
     log.unlink()

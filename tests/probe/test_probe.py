@@ -14,6 +14,7 @@ import pytest
 from asktwice.filters import matches, parse
 from asktwice.jobs.probe.files import read_cases
 from asktwice.jobs.probe.portable import TreeLanguage
+from asktwice.model.errors import InputError
 from asktwice.stores.probing import Answer, Point, agree
 from command import asktwice
 
@@ -246,6 +247,12 @@ def test_the_matrix_shows_each_store_and_a_users_text_stays_text(probe, tmp_path
         assert "<img src=x>" in page.inner_text(":target")
 
 
+def test_a_key_that_stands_twice_in_a_case_is_an_error(tmp_path):
+    (tmp_path / "c.json").write_text('{"points": [{"a": 1}], "filters": ["a = 1"], "filters": ["a = 2"]}')
+    with pytest.raises(InputError, match='"filters" stands twice'):
+        read_cases(tmp_path / "c.json", TreeLanguage(None), None)
+
+
 def test_a_bare_payload_survives_beside_a_vector(tmp_path):
     (tmp_path / "c.json").write_text(json.dumps({"points": [{"a": 1, "vector": [1, 2]}], "filters": ["a = 1"]}))
     (case,) = read_cases(tmp_path / "c.json", TreeLanguage(None), None)
@@ -254,7 +261,11 @@ def test_a_bare_payload_survives_beside_a_vector(tmp_path):
 
 @pytest.mark.parametrize(
     ("change", "said"),
-    [({"index": {"a": "integer"}}, 'Write "indexes"'), ({"points": [{"payload": {}, "a": 1}]}, "beside its payload")],
+    [
+        ({"index": {"a": "integer"}}, 'Write "indexes"'),
+        ({"points": [{"payload": {}, "a": 1}]}, "beside its payload"),
+        ({"filter": "a = 1", "filters": ["a = 2"]}, "has both"),
+    ],
 )
 def test_no_part_of_a_case_is_dropped_in_silence(change, said, probe):
     outcome = probe(NOT_ONE | change, "reference", "reference")

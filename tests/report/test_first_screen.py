@@ -2,14 +2,19 @@
 
 import json
 import re
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import asktwice as api
 import builders
 from asktwice import recall
-from asktwice.report import axes
+from asktwice.cli.flags import with_flags
+from asktwice.report import axes, outline
+from asktwice.report.run import Run
+from asktwice.scoring.interval import Interval
 from command import asktwice, finding
 from page_kit import browser_page, first_screen
 from postgres_kit import literal, noise, scratch_database
@@ -68,6 +73,11 @@ def test_recall_leads_with_the_ailing_index_folds_the_healthy_and_says_each_cave
     assert "hnsw on public.articles" not in text and "hnsw on public.articles" in page.content()
     for caveat in ("does not cover filtered search", "may be far higher or lower"):
         assert (text.count(caveat), page.content().count(caveat)) == (1, 1)
+
+
+def test_a_loss_with_no_cause_asks_for_a_contract_by_its_flag(shop):
+    result = replace(api.recall(shop.target, sample=50).results[0], findings=(), judged_recall=Interval(0.8, 0.7, 0.9))
+    assert outline.opening(with_flags(Run("recall", "", [result]))).lines[-1].endswith("need: --at-least 0.95.")
 
 
 def test_check_history_and_approve_lead_with_the_drop(shop, opening, tmp_path):

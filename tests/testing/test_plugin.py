@@ -5,6 +5,9 @@ import sys
 
 import pytest
 
+from asktwice.model.errors import InputError
+from asktwice.testing import thresholds
+
 SUITE = """
 import os, numpy as np, pytest
 from asktwice.testing import assert_recall, hard_data
@@ -83,6 +86,20 @@ def test_a_damaged_file_or_a_blank_reason_stops_the_run(run, tmp_path):
     code, out = run(0)
     assert code == pytest.ExitCode.USAGE_ERROR
     assert "merge conflict" in out
+
+
+@pytest.mark.parametrize(
+    ("schema", "entries", "said"),
+    [
+        ("1", '"t": {"at_least": 0.99}, "t": {"at_least": 0.6}', '"t" stands twice'),
+        ("1", '"t": {"at_least": null}', "t has null for at_least"),
+        ('"1"', "", "with no quotes"),
+    ],
+)
+def test_a_bad_merge_or_edit_of_the_thresholds_is_named(tmp_path, schema, entries, said):
+    (path := tmp_path / "t.json").write_text(f'{{"schema": {schema}, "thresholds": {{{entries}}}}}')
+    with pytest.raises(InputError, match=said):
+        thresholds.read(path)
 
 
 def test_loading_the_plugin_imports_nothing_heavy():

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from asktwice.measure.results import RecallResult
+from asktwice.model.verdict import Finding
 
 R = TypeVar("R", bound=RecallResult)
 
@@ -25,7 +26,13 @@ def raising(statements: Iterable[str]) -> Callable[[str], str]:
 
 def with_shared_remedies(results: Sequence[R]) -> list[R]:
     raised = raising(finding.remedy for result in results for finding in result.findings)
-    return [replace(r, findings=tuple(replace(f, remedy=raised(f.remedy)) for f in r.findings)) for r in results]
+
+    def shared(finding: Finding) -> Finding:
+        if (remedy := raised(finding.remedy)) == finding.remedy:
+            return finding
+        return replace(finding, message=f"{finding.message} Another search needs more of this default.", remedy=remedy)
+
+    return [replace(result, findings=tuple(map(shared, result.findings))) for result in results]
 
 
 def lowering_none(statements: str, current: Mapping[str, int]) -> str:

@@ -55,13 +55,10 @@ def worst_first(results: Iterable[Kind]) -> list[Kind]:
 def lead_of(result: Result, every: Sequence[Result] = (), name: str = "") -> Lead:
     subject = (name or title(result)) + f", the worst of {len(every)} results" * (len(every) > 1)
     lines = [_figure(result)] if result.judged_recall else []
-    if share := getattr(result, "share", None):
-        statement = _gist(str(getattr(result, "statement", "")))
-        lines.insert(0, f"{share:.1%} of the searches are: {statement}")
-    leading = _leading(result, every)
-    if hasattr(result, "settings") and result.judged_recall and not (leading or is_healthy(result)):
-        lines += ["To have a cause looked for, give the recall that you need: `at_least=0.95`."] * (not result.at_least)
-    return Lead(verdict_word(result), subject, lines, leading)
+    if result.query_source == "traffic" and (statement := getattr(result, "statement", None)):
+        share = getattr(result, "share", None)
+        lines.insert(0, f"{f'{share:.1%} of the searches are' if share else 'The search is'}: {_gist(statement)}")
+    return Lead(verdict_word(result), subject, lines, _leading(result, every))
 
 
 def _gist(statement: str) -> str:

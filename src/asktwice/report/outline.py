@@ -31,11 +31,19 @@ def opening(run: Run[Any], lead: Lead | None = None) -> Lead:
     """`lead` stands in for the usual one of the worst result."""
     if not run.results:
         return Lead(run.verdict, "Nothing was measured", findings=run.findings[:1])
-    lead = lead or lead_of(worst_first(run.results)[0], run.results)
+    if lead is None:
+        lead = lead_of(worst := worst_first(run.results)[0], run.results)
+        if (
+            worst.judged_recall
+            and hasattr(worst, "settings")
+            and not (worst.at_least or lead.findings or is_healthy(worst))
+        ):
+            lead = replace(lead, lines=[*lead.lines, run.remedy])
     if not (traffic := run.traffic):
         return lead
     whole = "all traffic" if traffic.is_of_all else "the measured part of the traffic"
-    lines = [f"Recall of {whole}: {span(traffic.recall)}."] * (run.command in ("recall", "approve", "check"))
+    is_said = traffic.recall is not None and run.command in ("recall", "approve", "check")
+    lines = [f"Recall of {whole}: {span(traffic.recall)}."] * is_said
     if traffic.is_unsettled:
         lines.append("Too much is unmeasured for a pass, so the run is at best inconclusive.")
     verdict = run.verdict if run.verdict is not Verdict.OK else lead.verdict
@@ -43,7 +51,7 @@ def opening(run: Run[Any], lead: Lead | None = None) -> Lead:
 
 
 def of_the_run(run: Run[Any], lead: Lead) -> Blocks:
-    if traffic := run.traffic:
+    if (traffic := run.traffic) and traffic.searches:
         left_out = ", ".join(f"{count:,} ({reason})" for reason, count in traffic.left_out.items())
         yield Prose(
             f"The logs hold {traffic.searches:,} searches, and {traffic.measured:,} were measured. "

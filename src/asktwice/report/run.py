@@ -30,6 +30,8 @@ class Run(Generic[Kind]):
     traffic: "TrafficSummary | None" = None
     seen: Sequence["Seen"] | None = None  # the application's searches, where the store counts them
     is_undelivered: bool = False  # check could not notify someone
+    # For a loss that nothing explains. It is a field so that the CLI can spell its argument as a flag.
+    remedy: str = "To have a cause looked for, give the recall that you need: `at_least=0.95`."
     at: datetime = field(default_factory=lambda: datetime.now(UTC))
 
     @property

@@ -5,7 +5,7 @@ import gzip
 import io
 import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
@@ -13,8 +13,10 @@ from typing import Any, TextIO
 from asktwice.model.encoding import declared
 from asktwice.model.errors import ArgumentError
 from asktwice.model.progress import Progress
+from asktwice.model.verdict import Finding
 
 _BUFFER_BYTES = 1 << 18
+_NAMED_FILES = 5
 
 
 def expand(source: str) -> list[Path]:
@@ -25,6 +27,12 @@ def expand(source: str) -> list[Path]:
         if source and (files := sorted(filter(Path.is_file, found))):
             return files
     raise ArgumentError("traffic", f"{source} is no regular file, and holds or matches none. Check the path.")
+
+
+def skipping(paths: Sequence[Path]) -> list[Finding]:
+    names = ", ".join(path.name for path in paths[:_NAMED_FILES]) + " and more" * (len(paths) > _NAMED_FILES)
+    remedy = "If they hold searches, save them as UTF-8, plain or gzipped."
+    return [Finding("files-skipped", f"These could not be read as logs: {names}.", remedy)] * bool(paths)
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from asktwice.model.errors import InputError
+from asktwice.model.json_keys import once_each
 from asktwice.testing.ledger import Measurement
 
 SCHEMA = 1
@@ -47,13 +48,17 @@ def _supported(seen: Measurement) -> float:
 
 def _entries(path: Path) -> dict[str, Any]:
     try:
-        document = json.loads(path.read_bytes())
+        document = json.loads(path.read_bytes(), object_pairs_hook=once_each)
+        if type(document["schema"]) is not int:
+            raise ValueError(f"its schema must be a whole number, with no quotes: {SCHEMA}")
         if document["schema"] != SCHEMA:
             raise InputError(f"{path} has schema {document['schema']!r}, and we read {SCHEMA}. Upgrade asktwice.")
         entries: dict[str, Any] = document["thresholds"]
         for key, entry in entries.items():
-            if not 0 < entry["at_least"] < 1 or not isinstance(entry.get("history", []), list):
-                raise ValueError(f"the entry for {key} is not valid")
+            if not (isinstance(least := entry["at_least"], float) and 0 < least < 1):
+                raise ValueError(f"{key} has {json.dumps(least)} for at_least, which must lie between 0 and 1")
+            if not isinstance(entry.get("history", []), list):
+                raise ValueError(f"the history of {key} is not a list")
     except FileNotFoundError:
         return {}
     except InputError:

@@ -10,6 +10,7 @@ from ruamel.yaml.nodes import MappingNode, ScalarNode
 
 from asktwice.files.decoding import decode
 from asktwice.model.errors import InputError
+from asktwice.model.json_keys import once_each
 
 # These hold names, so `010` and `1e3` must stay as they are written.
 _NAMING_KEYS = ("inherits", "extends", "name")
@@ -30,7 +31,7 @@ def parse_document(data: bytes, where: str) -> Any:
     text = decode(data, where)
     try:
         if where.lower().endswith(".json"):
-            return json.loads(text)
+            return json.loads(text, object_pairs_hook=once_each)
         root = YAML(typ="safe", pure=True).compose(text)
         return None if root is None else _Converter(where.endswith("knn_entries.yaml")).value(root)
     except RecursionError:

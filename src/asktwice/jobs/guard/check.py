@@ -109,6 +109,8 @@ def check(
     summary = next((summarise_traffic(traffic, results) for traffic in logs.read.values()), None)
     if summary and logs.leave_too_much_unchecked(active):
         summary = replace(summary, is_unsettled=True)
+    # An index that has come to answer approved traffic is checked by it.
+    unapproved = [name for name in unapproved if all(result.index != name for result in results)]
     return Checked(
         results, [*unapproved, *new_shapes], findings, summary, [b for group, _ in groups for b in group], note
     )

@@ -12,6 +12,7 @@ from typing import Any
 
 from asktwice.files.decoding import decode
 from asktwice.model.errors import InputError
+from asktwice.model.json_keys import once_each
 from asktwice.stores.probing import Case, Data, Language, Point, without
 
 _SCHEMA = 1
@@ -66,7 +67,7 @@ def _text(path: Path) -> str:
 
 
 def _json(text: str) -> Any:
-    document = json.loads(text, parse_float=_finite, parse_constant=_finite)
+    document = json.loads(text, parse_float=_finite, parse_constant=_finite, object_pairs_hook=once_each)
     json.dumps(document, ensure_ascii=False).encode()  # no engine, and no terminal, takes half a surrogate pair
     if isinstance(document, dict) and document.get("schema", _SCHEMA) != _SCHEMA:
         raise InputError(f"Its schema is {document['schema']!r}, and this asktwice reads {_SCHEMA}. Upgrade asktwice.")
@@ -81,6 +82,8 @@ def _finite(text: str) -> float:
 
 def _cases(group: Any, number: int, language: Language, like: Data | None) -> Iterator[Case]:
     group = group if isinstance(group, dict) else {}
+    if {"filter", "filters"} <= group.keys():
+        raise InputError(f'Case {number} has both "filter" and "filters". Put them all in "filters".')
     questions = group.get("filters", [group["filter"]] if "filter" in group else None)
     if not all(isinstance(part, list) and part for part in (group.get("points"), questions)):
         raise InputError(f"Case {number} needs some points and some filters. {_LAYOUT}")

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from itertools import count
+from pathlib import Path
 from random import Random
 from typing import Any, NamedTuple
 
@@ -19,7 +20,7 @@ from asktwice.stores.elastic.bodies import MOST_K, Body, NotUnderstood, split_re
 from asktwice.stores.elastic.client import OUR_MARK, Api
 from asktwice.stores.elastic.fields import fields_of
 from asktwice.stores.elastic.filters import combine
-from asktwice.stores.log_files import expand, opened
+from asktwice.stores.log_files import expand, opened, skipping
 from asktwice.stores.passing import patiently
 from asktwice.stores.protocol import Shape
 
@@ -63,7 +64,8 @@ def read_slow_logs(api: Api, paths: Sequence[str], size: int, seed: int, after: 
     seen: dict[int, Counter[str]] = defaultdict(Counter)
     searched: dict[int, set[str]] = defaultdict(set)
     sample, searches, newest = list[tuple[int, _Entry]](), 0, ""
-    for entry in _entries(paths, progress):
+    skipped: list[Path] = []
+    for entry in _entries(paths, skipped, progress):
         if entry.at <= after:
             continue
         # Each shard logs its own part. A search of several indexes shows by having more shards than any one.
@@ -94,9 +96,9 @@ def read_slow_logs(api: Api, paths: Sequence[str], size: int, seed: int, after: 
         doubt for name in sorted(fastest.keys() & indexes) for doubt in _doubts(name, indexes[name], fastest[name])
     ]
     if not (routed := round(searches * (1 - len(sent) / len(sample)))):
-        return Logged(searches, sent, doubts=doubts, newest=newest)
+        return Logged(searches, sent, {}, skipping(skipped), doubts, newest)
     finding = replace(_ROUTED, message=f"{'About ' * (searches > size)}{routed:,} of the searches {_ROUTED.message}")
-    return Logged(searches, sent, {finding.code: routed}, [finding], doubts, newest)
+    return Logged(searches, sent, {finding.code: routed}, [finding, *skipping(skipped)], doubts, newest)
 
 
 class _Routing:
@@ -121,16 +123,17 @@ class _Routing:
         return bool(reply["hits"]["total"]["value"])
 
 
-def _entries(paths: Sequence[str], progress: Progress) -> Iterator[_Entry]:
+def _entries(paths: Sequence[str], skipped: list[Path], progress: Progress) -> Iterator[_Entry]:
+    """`skipped` gets the files that are named like a search slow log and hold none."""
     files = {path.resolve(): source for source in paths for path in expand(source)}
     progress.start("Reading the log", sum(path.stat().st_size for path in files))
-    lines_seen, recognised = set[int](), {source for path, source in files.items() if not path.stat().st_size}
-    for path, given in files.items():
+    lines_seen, recognised = set[int](), {path for path in files if not path.stat().st_size}
+    for path in files:
         with opened(path, path.stat().st_size, progress) as text:
             for number, line in enumerate(text, 1):
                 if "took_millis" not in line or not (said := _parts(line)):
                     continue
-                recognised.add(given)
+                recognised.add(path)
                 source, shard = said["source"], re.fullmatch(r"\[(.+)\]\[(\d+)\]", said["message"])
                 # A log and its compressed copy have the same lines.
                 if not shard or "knn" not in source or OUR_MARK in said["stats"] or hash(line) in lines_seen:
@@ -141,7 +144,8 @@ def _entries(paths: Sequence[str], progress: Progress) -> Iterator[_Entry]:
                 shards, millis = int(said["total_shards"]), int(said["took_millis"])
                 place = f"{path.name}:{number}"
                 yield _Entry(shard[1], int(shard[2]), witness, shards, _comparable(source), millis, at, place)
-    for source in set(files.values()) - recognised:
+    skipped += [path for path in files if path not in recognised and "search_slowlog" in path.name]
+    for source in set(files.values()) - {files[path] for path in recognised}:
         raise ArgumentError("traffic", f"{source} holds no search slow log. Give *_index_search_slowlog.json or .log.")
 
 

@@ -286,3 +286,45 @@ def test_a_file_that_is_no_log_is_an_error_that_names_the_argument(tmp_path, con
         (tmp_path / "a.log").write_bytes(content)
     with pytest.raises(ArgumentError, match=f"`traffic=`.*a.log.*{cause}"):
         read(tmp_path / "a.log")
+
+
+WRAPPED = line(1, "statement: " + SEARCH.replace(" FROM", "\n\tFROM").replace(" ORDER", "\n\tORDER"))
+ALTERATIONS = {
+    "compose": lambda text: "db-1  | " + text,
+    "docker -t": lambda text: "2026-01-01T00:00:00.000000000Z " + text,
+    "journalctl": lambda text: "Jan 01 00:00:00 host postgres[7]: " + text,
+    "expanded": str.expandtabs,
+    "stripped": str.lstrip,
+}
+
+
+@pytest.mark.parametrize("alter", ALTERATIONS.values(), ids=ALTERATIONS)
+def test_a_log_whose_statements_lost_their_later_lines_is_doubted_or_refused(tmp_path, alter):
+    path = tmp_path / "a.log"
+    path.write_text("".join(map(alter, (5 * (WRAPPED + search(2))).splitlines(keepends=True))))
+    assert codes(read(path).doubts) == ["lines-altered"]
+    path.write_text("".join(map(alter, (5 * WRAPPED).splitlines(keepends=True))))
+    with pytest.raises(Refusal, match="5 statements are followed by SQL"):
+        read(path)
+
+
+def test_other_programs_lines_in_a_log_are_no_doubt(tmp_path):
+    (path := tmp_path / "a.log").write_text(
+        5 * (WRAPPED + "INFO: no action. I am the leader\n" + search(2) + " done\n")
+    )
+    assert (read(path).searches, read(path).doubts) == (10, [])
+
+
+def test_a_file_that_is_skipped_in_a_folder_is_named(tmp_path):
+    (tmp_path / "a.log").write_text(search(1))
+    assert not read(tmp_path).findings
+    (tmp_path / "b.log").write_text(search(2), "utf-16")
+    (finding,) = read(tmp_path).findings
+    assert (finding.code, "b.log" in finding.message) == ("files-skipped", True)
+
+
+def test_null_in_a_jsonlog_is_an_absent_field(tmp_path):
+    entry = {"timestamp": "2026-01-01 00:00:00.000 UTC", "pid": 7, "error_severity": "LOG", "detail": None}
+    entries = [entry | {"message": message} for message in (None, f"statement: {SEARCH}")]
+    (tmp_path / "a.json").write_text("".join(f"{json.dumps(one)}\n" for one in entries))
+    assert read(tmp_path / "a.json").searches == 1

@@ -146,7 +146,10 @@ def test_the_remedies_of_two_shapes_do_not_undo_each_other(docs, log):
     with application(docs, log) as app:
         search_all(app, BARE.replace("10", "10 OFFSET 30").replace("$1 ", "$1::vector "))
         search_all(app)
-    deep, plain = (result["findings"][1]["remedy"] for result in replay(docs, log, "--at-least", 0.9).results)
+    causes = [result["findings"][1] for result in replay(docs, log, "--at-least", 0.9).results]
+    deep, plain = (cause["remedy"] for cause in causes)
+    for cause in causes:
+        assert f"= {plain.split()[-1].rstrip(';')} " in cause["message"] or "Another search needs" in cause["message"]
     assert deep.splitlines()[-1] == plain.splitlines()[-1]
     assert int(plain.split()[-1].rstrip(";")) > 40
 

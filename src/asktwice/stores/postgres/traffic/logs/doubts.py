@@ -28,6 +28,7 @@ class Evidence:
     whole_pairs: int = 0
     broken_pairs: int = 0
     slow_and_unbound: int = 0  # executes that a threshold would have logged without their binds
+    cut: int = 0  # statements whose later lines could not be joined to them
     sets: int = 0
     ownerless_sets: int = 0
     unread: set[str] = field(default_factory=set)
@@ -81,6 +82,17 @@ def find_doubts(evidence: Evidence, server: Mapping[str, str]) -> Iterator[Findi
             "so searches are replayed without them.",
             "Pass each value as a literal or a parameter, and set log_parameter_max_length to -1.",
         )
+
+
+def altered_lines(evidence: Evidence, searches: int) -> list[Finding]:
+    message = (
+        f"{evidence.cut:,} statements are followed by SQL on lines that do not start with a tab, as the server's own "
+        "do. A prefix was added or tabs were changed, and the searches and SETs of several lines are lost."
+    )
+    remedy = (
+        "Give the server's log alone and as it wrote it: `docker compose logs --no-log-prefix`, `journalctl -o cat`."
+    )
+    return [Finding("lines-altered", message, remedy)] * (evidence.cut > _STRAY_SHARE * searches)
 
 
 def steers_a_search(setting: str) -> bool:

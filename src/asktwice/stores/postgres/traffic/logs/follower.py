@@ -135,6 +135,7 @@ class Follower:
         if OUR_MARK in query:
             return
         evidence = self.evidence
+        evidence.cut += record.is_cut
         if duration:
             milliseconds = float(duration)
             if milliseconds < evidence.fast:

@@ -35,6 +35,7 @@ class LogFile:
 class LogFiles:
     by_format: list[list[LogFile]]  # the formats that say most come first, and each one's files are in time order
     query_logs: list[Path]
+    skipped: list[Path]
 
 
 def find_logs(sources: Sequence[str], prefix: str) -> LogFiles:
@@ -45,6 +46,7 @@ def find_logs(sources: Sequence[str], prefix: str) -> LogFiles:
     }
     logs: dict[object, LogFile] = {}
     query_logs: dict[Path, None] = {}
+    skipped: dict[Path, None] = {}
     for source in sources:
         recognised = False
         for path in expand(source):
@@ -57,20 +59,21 @@ def find_logs(sources: Sequence[str], prefix: str) -> LogFiles:
                 # A log and its compressed copy open alike.
                 logs.setdefault(hash(opening) if start else path.resolve(), LogFile(path, size, read, start))
             elif opening.strip():
+                skipped[path] = None
                 continue
             recognised = True
         if not recognised:
             raise ArgumentError(
                 "traffic",
-                f"{source} holds no Postgres log. Give the server's stderr, csvlog or jsonlog output, in UTF-8 "
-                "and with its messages in English, or a QueryLog's file.",
+                f"{source} holds no Postgres log. Give the server's stderr, csvlog or jsonlog output as it wrote "
+                "it, in English, or a QueryLog's file. If it is not UTF-8, say so, as in `encoding='utf-16'`.",
             )
     # With no clock a file cannot be lined up with its twin in another format, so the name decides.
     timed = {_stem(log.path) for log in logs.values() if log.start}
     kept = [log for log in logs.values() if log.start or _stem(log.path) not in timed]
     kept.sort(key=lambda log: (log.start, log.path.stat().st_mtime, log.path))
     by_format = [[log for log in kept if log.read is read] for read in formats]
-    return LogFiles([files for files in by_format if files], list(query_logs))
+    return LogFiles([files for files in by_format if files], list(query_logs), list(skipped))
 
 
 def read_records(by_format: Sequence[Sequence[LogFile]], progress: Progress) -> Iterator[Record]:

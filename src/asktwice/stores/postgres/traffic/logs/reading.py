@@ -5,10 +5,12 @@ from functools import partial
 from pathlib import Path
 
 from asktwice.files.log_format import read_statements
+from asktwice.model.errors import Refusal
 from asktwice.model.progress import Progress
 from asktwice.model.sent import OUR_MARK, Logged, Sent
+from asktwice.stores.log_files import skipping
 from asktwice.stores.postgres.traffic.logs.advice import explain_gaps, no_searches
-from asktwice.stores.postgres.traffic.logs.doubts import earlier_sets, find_doubts
+from asktwice.stores.postgres.traffic.logs.doubts import altered_lines, earlier_sets, find_doubts
 from asktwice.stores.postgres.traffic.logs.follower import Follower
 from asktwice.stores.postgres.traffic.logs.log_files import find_logs, read_records
 from asktwice.stores.postgres.traffic.logs.parameters import Cuts
@@ -36,9 +38,13 @@ def read_logs(
     follower.follow(read_records(files.by_format, progress))
     for path in files.query_logs:
         follower.evidence.unread |= _read_recorded(path, database, is_search, tally)
+    altered = altered_lines(follower.evidence, tally.searches + tally.earlier)
+    if altered and not tally.searches:
+        raise Refusal(altered[0].code, altered[0].message, altered[0].remedy)
     if not tally.searches:
         raise no_searches(tally, database, server)
-    findings, doubts = list(explain_gaps(tally, database)), list(find_doubts(follower.evidence, server))
+    findings = [*explain_gaps(tally, database), *skipping(files.skipped)]
+    doubts = altered or list(find_doubts(follower.evidence, server))
     caveats, lost = earlier_sets(follower.evidence, server, sample := tally.sample())
     return Logged(tally.searches, sample, dict(tally.left_out), findings + caveats, doubts or lost, tally.newest)
 

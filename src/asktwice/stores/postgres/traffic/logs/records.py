@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
-from typing import TextIO
+from typing import Any, TextIO
 
 TIME = r"[0-9-]{10} [0-9:]{8}(?:\.[0-9]{3})?+"
 _CSV_OPENING = rf"{TIME} [^,\n]*,.*,[A-Z]+\d?,[0-9A-Z]{{5}},"
 JSON_START = re.compile(r'^\{\s*"timestamp": ?"', re.MULTILINE)
+_JSON_KEYS = ("session_id", "user", "dbname", "error_severity", "message", "detail", "context", "statement")
 # Within a quoted value every quote is doubled, so no value can imitate the lone one that opens the message.
 # A first line needs none, since a log that other programs have saved again quotes only where it must.
 CSV_START = re.compile(rf'^{_CSV_OPENING}"[^",\n]|\A{_CSV_OPENING}[^"]', re.MULTILINE)
@@ -35,6 +36,7 @@ class Record:
     detail: str = ""
     context: str = ""
     statement: str = ""  # the one that an error is about
+    is_cut: bool = False  # SQL follows it on a line that is no part of any entry
 
 
 def read_csvlog(name: str, text: TextIO) -> Iterator[Record]:
@@ -62,11 +64,8 @@ def read_jsonlog(name: str, text: TextIO) -> Iterator[Record]:
     for number, line in enumerate(text, 1):
         try:
             get = json.loads(line).get
-            record = Record(
-                name, number, get("timestamp")[:23], str(get("pid", "")), get("session_id", ""),
-                get("user", ""), get("dbname", ""), get("error_severity", ""), get("message", ""),
-                get("detail", ""), get("context", ""), get("statement", ""),
-            )  # fmt: skip
+            texts: list[Any] = [get(key) or "" for key in _JSON_KEYS]
+            record = Record(name, number, get("timestamp")[:23], str(get("pid") or ""), *texts)
         except (ValueError, AttributeError, TypeError):  # torn, or not the server's
             continue
         yield record

@@ -20,6 +20,8 @@ _NEXT_LINE = re.compile(r"\n(?!\t)")
 _SQLSTATE = re.compile(r"[0-9A-Z]{5}: ")  # written under log_error_verbosity = verbose
 # Other processes may stop their prefix at %q, so only a session's lines show all of it.
 _OF_A_SESSION = re.compile(r"(?:ERROR|FATAL|WARNING):|LOG:  (?:00000: )?(?:statement|duration|execute|\w*connection)")
+# Other programs write to the same stream, so a stray line counts only if it reads like part of a statement.
+_OF_SQL = re.compile(r"\b(?:select|from|where|order|limit|set|set_config)\b|\$\d|<.>|\[-?\d[^\]]*,", re.IGNORECASE)
 _GROUPS = (*FIELDS, "level")
 _PARTS = {"DETAIL": "detail", "CONTEXT": "context", "STATEMENT": "statement"}
 _BLOCK_CHARACTERS = 1 << 18
@@ -49,6 +51,8 @@ def read_stderr(name: str, text: TextIO, hint: str) -> Iterator[Record]:
                 record.detail = message
                 continue
             if not (level := _LEVEL.search(line)):
+                if record and _OF_SQL.search(line):
+                    record.is_cut = True
                 continue
             if not re.fullmatch(LEVELS, level[1]):
                 if record and level[1] in _PARTS:
