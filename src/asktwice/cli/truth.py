@@ -77,7 +77,7 @@ def truth(
         print(data.to_json([written]))
         return
     terminal.say(
-        f"Wrote {written.output}: the {written.k} nearest of {written.rows:,} rows for {written.queries:,} "
+        f"Wrote {written.output}: the {written.k:,} nearest of {written.rows:,} rows for {written.queries:,} "
         f"queries ({written.metric}, {written.dimensions:,} dimensions)."
     )
     if written.id_column:

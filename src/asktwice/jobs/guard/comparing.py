@@ -211,6 +211,8 @@ def _decide(baseline: Baseline, looks: Sequence[_Look], limits: Limits) -> tuple
     fell = f"from {seen.baseline:.3f} to {seen.current:.3f} on {seen.queries:,} {which} queries"
     if verdict is Verdict.INCONCLUSIVE:
         remedy = "Check again with a larger `sample=`; if the baseline is small, approve a larger one."
+        if baseline.source is Source.TRAFFIC:
+            remedy = "Check again once the log holds more searches since the approval, with a larger `sample=`."
         findings.insert(0, Finding("drift-unproven", f"Recall went {fell}, which noise could explain.", remedy))
     elif verdict is not Verdict.OK:
         elsewhere = seen.kind == "fresh" and paired is not None and paired.comparison.verdict is Verdict.OK

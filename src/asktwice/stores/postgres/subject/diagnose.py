@@ -116,7 +116,8 @@ def _dead_rows(subject: Tunable, experiment: Experiment, knob: Knob, live: float
             "dead-rows",
             f"{1 - live:.0%} of the candidates that the index gave were deleted or outdated rows. Making up for them, "
             f"with {knob.name} = {wider}, takes recall from {now:.3f} to {hits.judged.mean():.3f}.",
-            f"Vacuum the table, and see what holds autovacuum back. Rebuilding first makes that quicker. {UNTRIED}\n"
+            "Vacuum the table, and see whether autovacuum is off or held back. A rebuild first makes the vacuum "
+            f"quicker. {UNTRIED}\n"
             f"{subject.reindex()}\nVACUUM {subject.catalog.index.table_name};",
         )
 
