@@ -255,8 +255,7 @@ def test_a_lost_piece_gives_no_number_and_stops_the_others(items, action, code):
 def test_ctrl_c_stops_every_connection(items, during):
     options = trap(items, f"current_query() LIKE '{during}%'", "pg_sleep(600)")
     command = [sys.executable, "-m", "asktwice", "recall", items.target, *options, "--quiet"]  # no progress lines
-    restore = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, preexec_fn=restore) as process:
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
         try:
             eventually(lambda: len(items.run(f"SELECT 1 {OURS} AND wait_event = 'PgSleep'")) == 3)
             process.send_signal(signal.SIGINT)

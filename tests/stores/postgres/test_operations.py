@@ -145,8 +145,7 @@ def test_ctrl_c_leaves_nothing_running(items, during):
         f"IF current_query() LIKE '{during}%' THEN PERFORM pg_sleep(600); END IF; RETURN true; END $$"
     )
     command = [sys.executable, "-m", "asktwice", "recall", items.target, "--where", "trap()", "--quiet"]
-    restore = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, preexec_fn=restore) as process:
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
         try:
             eventually(lambda: items.run(f"SELECT 1 {OURS} AND wait_event = 'PgSleep'"))
             process.send_signal(signal.SIGINT)
