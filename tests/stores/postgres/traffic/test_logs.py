@@ -198,7 +198,8 @@ def test_a_log_cut_anywhere_gives_only_searches_that_were_sent(logging, tmp_path
     whole, sent = logging.file(suffix).read_bytes(), set(logging.read(suffix).sample)
     counts = set()
     # Only a cut just after the tab that marks a line as part of a value leaves no trace.
-    for cut in (cut for cut in range(1, len(whole), 7) if whole[cut - 1] != ord("\t")):
+    cuts = {*range(1, len(whole), 7), *(at for at, byte in enumerate(whole, 1) if byte == ord("\n"))}
+    for cut in (cut for cut in cuts if whole[cut - 1] != ord("\t")):
         for piece in (whole[:cut], whole[cut:]):
             (tmp_path / "piece").write_bytes(piece)
             with suppress(Refusal, ArgumentError):

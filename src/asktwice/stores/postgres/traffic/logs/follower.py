@@ -183,6 +183,8 @@ class Follower:
     def _fault(self, text: str, detail: str) -> str:
         if not detail:
             return "no-parameters" if "$" in text and takes_parameters(text) else ""
+        if detail.count("'") % 2:  # the log ends, or its lines are parted, within a value of several lines
+            return "cut-parameter"
         return max(self._cuts.reasons(read_parameters(detail)), default="") if "...'" in detail else ""
 
     def _execute(self, record: Record, backend: _Backend, step: Execute, query: str, types: list[Node]) -> None:
