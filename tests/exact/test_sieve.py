@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.sparse import csr_array
 from threadpoolctl import threadpool_limits
 
 from asktwice.exact import Oracle, dense, exact_search
@@ -157,6 +158,19 @@ def test_a_wrong_guess_from_a_sample_loses_nothing(metric, work, monkeypatch):
     monkeypatch.undo()
     monkeypatch.setattr(Oracle, "_mend", lambda *_: None)
     assert not np.array_equal(exact_search(base, queries, 64, metric).ids[3], found.ids[3])
+
+
+@pytest.mark.parametrize("form", [np.asarray, csr_array])
+@pytest.mark.parametrize("metric", ["hamming", "jaccard"])
+def test_a_guess_among_tied_bit_vectors_loses_nothing(metric, form, monkeypatch):
+    rng = np.random.default_rng(11)
+    base, queries = rng.random((20_000, 24)) < 0.5, rng.random((40, 24)) < 0.5
+    base[: 30 * 16 : 16] = queries[3]
+    differing, either = (base != queries[:, None]).sum(axis=2), (base | queries[:, None]).sum(axis=2)
+    wanted = np.argsort(differing / (either if metric == "jaccard" else 1), axis=1, kind="stable")[:, :64]
+    assert np.array_equal(exact_search(form(base), queries, 64, metric).ids, wanted)
+    monkeypatch.setattr(Oracle, "_mend", lambda *_: None)
+    assert not np.array_equal(exact_search(form(base), queries, 64, metric).ids[3], wanted[3])
 
 
 @pytest.mark.parametrize("layout", ["C", "F", "reversed", "broadcast"])

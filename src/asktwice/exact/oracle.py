@@ -140,8 +140,8 @@ class Oracle:
             allowed = masks.pack(mask[:, slab], self._lines) if mask is not None and mask.ndim == 2 else EVERY_PAIR
             places, pairs = self._eligible(block, mask, allowed, slab)
             threads = thread_count() if pairs >= THREADED_PAIRS or len(places) >= THREADED_ROWS else 1
-            is_plain = form is DenseTile and not (allowed.size or self._grouped)
-            guessed = self._guess(block, places, threads) if is_plain and self._nearest.is_empty else None
+            is_plain = not (allowed.size or self._grouped)
+            guessed = self._guess(form, block, places, threads) if is_plain and self._nearest.is_empty else None
             in_place = self._sifts_in_place(block, form) and pays_to_round(allowed)
             size = IN_PLACE_VALUES if in_place and len(places) == slab.stop - slab.start else TILE_VALUES
             scan = partial(self._scan, form, block, allowed, slab.start, undefined, in_place=in_place)
@@ -155,7 +155,7 @@ class Oracle:
         is_plain = block.vectors.dtype == np.float32 and not self._grouped
         return is_plain and isinstance(queries, DenseTile) and queries.sifts_in_place
 
-    def _guess(self, block: Block, places: Ids, threads: int) -> Floats | None:
+    def _guess(self, form: type[Tile], block: Block, places: Ids, threads: int) -> Floats | None:
         """Start from a distance that k of these rows are very likely within, judging by a sample of them.
 
         Without it the first rows are nearly all among the k nearest so far, and each must be measured.
@@ -167,7 +167,7 @@ class Oracle:
         pilot = copy.copy(self)
         pilot._k, pilot._nearest = rank, Nearest(len(self._places), rank, np.full(len(self._places), np.inf))
         pilot._returned = Returned(np.empty((self._count, 0), np.int64), self._places)
-        run_all(partial(pilot._scan, DenseTile, block, EVERY_PAIR, 0, []), cut(block.vectors, sample, threads), threads)
+        run_all(partial(pilot._scan, form, block, EVERY_PAIR, 0, []), cut(block.vectors, sample, threads), threads)
         self._nearest.guess = pilot._nearest.edges(slice(None))
         return self._nearest.guess
 

@@ -81,8 +81,8 @@ class Workspace(NamedTuple):
     queries: Positions  # the survivors
     rows: Positions
     lowers: Floats
-    hits: NDArray[np.uint32]  # of one block
-    picked: Positions  # its rows
+    hits: NDArray[np.uint32]  # of two blocks
+    picked: Positions  # their rows
     terms: Singles  # of one panel: step, error, length and bar
     bars: Floats
     widths: Floats

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from asktwice.exact.arrays import Screened, Singles
 from asktwice.exact.kernels.decorators import kernel, reordering_kernel
 from asktwice.exact.kernels.dense import move
-from asktwice.exact.kernels.instructions import bits_of, call, float_of, nearest_whole, prefetch, square_root
+from asktwice.exact.kernels.instructions import LINE, bits_of, call, float_of, nearest_whole, prefetch, square_root
 from asktwice.exact.processor import RUN, sums_in_runs
 from asktwice.exact.sieve import (
     GROWTH,
@@ -35,8 +35,8 @@ _IN_RUNS = sums_in_runs()
 _WORD, _INDEX, _DOUBLE = ir.IntType(32), ir.IntType(64), ir.DoubleType()
 _FLOATS, _WORDS = ir.VectorType(ir.FloatType(), RUN), ir.VectorType(_WORD, RUN)
 _FUSED = ["contract"]
-# Values in a cache line, and those beyond the next vector's start at which fetching ahead begins.
-_LINE, _LEAD = 16, 512
+# Values beyond the next vector's start at which fetching ahead begins.
+_LEAD = 512
 
 
 @kernel
@@ -121,7 +121,7 @@ def _runs(b: Any, values: Any, half: int) -> Iterator[tuple[Any, Any]]:
     """Each whole run's column and values. Each of the two passes over a vector fetches one `half` of a later one."""
     ahead = b.add(_INDEX(_LEAD), b.lshr(b.mul(values.nitems, _INDEX(2 + half)), _INDEX(1)))
     with cgutils.for_range_slice(b, _INDEX(0), b.and_(values.nitems, _INDEX(-RUN)), _INDEX(RUN)) as (column, _):
-        for more in range(0, RUN // 2, _LINE):
+        for more in range(0, RUN // 2, LINE):
             prefetch(b, b.gep(values.data, [b.add(b.add(ahead, b.lshr(column, _INDEX(1))), _INDEX(more))]))
         yield column, b.load(b.bitcast(b.gep(values.data, [column]), _FLOATS.as_pointer()), align=4)
 

@@ -7,6 +7,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+# float32 values in a cache line.
+LINE = 16
+
 
 def call(builder: Any, name: str, result: Any, *operands: Any) -> Any:
     """Emit a call of one of LLVM's own functions."""
@@ -18,6 +21,17 @@ def prefetch(builder: Any, address: Any) -> None:
     """Emit a hint that memory will be read. The address need not be valid."""
     for_reading = map(ir.IntType(32), (0, 3, 1))
     call(builder, "prefetch.p0", ir.VoidType(), builder.bitcast(address, ir.IntType(8).as_pointer()), *for_reading)
+
+
+def _fetch(_typing: Any, values: Any) -> Any:
+    """Ask for a whole vector, and do not wait for it."""
+
+    def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+        array, index = context.make_array(values)(context, builder, arguments[0]), ir.IntType(64)
+        with cgutils.for_range_slice(builder, index(0), array.nitems, index(LINE)) as (column, _):
+            prefetch(builder, builder.gep(array.data, [column]))
+
+    return types.void(values), emit
 
 
 def _of_llvm(name: str) -> Any:
@@ -71,6 +85,7 @@ def _array_at(_typing: Any, pointer: Any, shape: Any) -> Any:
     return kind(pointer, shape), emit
 
 
+fetch: Any = intrinsic(_fetch)
 array_at: Any = intrinsic(_array_at)
 popcount, nearest_whole, square_root = map(_of_llvm, ("llvm.ctpop", "llvm.rint", "llvm.sqrt"))
 lowest_bit: Any = intrinsic(_lowest_bit)

@@ -6,7 +6,7 @@ import numpy as np
 
 from asktwice.exact.arrays import Allowed, Positions, Singles
 from asktwice.exact.kernels.decorators import kernel, reordering_kernel
-from asktwice.exact.kernels.instructions import lowest_bit, popcount
+from asktwice.exact.kernels.instructions import fetch, lowest_bit, popcount
 from asktwice.exact.kernels.products import sift_block
 from asktwice.exact.kernels.selection import replace_largest
 from asktwice.exact.processor import BLOCK_ROWS, PANEL
@@ -92,12 +92,11 @@ def _sift_panel(
 ) -> int:
     """Append the survivors of the `live` queries after the first `count`. Returns the new count, or -1."""
     codes, starts = queries.codes[panel], queries.starts[panel]
-    hits, picked, masked = work.hits, work.picked, allowed.size > 0
-    lanes, onward = 0, 0
+    masked, lanes, onward, turn, waiting = allowed.size > 0, 0, 0, 0, 0
     while live >> lanes:
         lanes += 1
-    while onward < len(low):
-        size, matches = 0, 0
+    while onward < len(low) or waiting:
+        hits, picked, size, matches = work.hits[turn], work.picked[turn], 0, 0
         if masked:  # a block is the next rows that any of these queries may have
             while size < BLOCK_ROWS and onward < len(low):
                 picked[size], hits[size] = onward, allowed[panel, onward] & live
@@ -114,11 +113,16 @@ def _sift_panel(
         if masked and matches <= few:
             products_left += matches
         elif not sift_block(rows.codes, rows.terms, picked, codes, starts, work.terms, hits, lanes):
-            continue
+            size = 0
+        # A block's hits wait one turn, so that their rows arrive from memory while the next is multiplied.
         for place in range(size):
-            row, passed = np.int64(picked[place]), np.int64(hits[place]) & live
-            if masked:
-                passed &= np.int64(allowed[panel, row])
+            hits[place] &= (allowed[panel, picked[place]] & live) if masked else live
+            if hits[place]:
+                fetch(rows.moved[picked[place]])
+        turn, size, waiting = 1 - turn, waiting, size
+        hits, picked = work.hits[turn], work.picked[turn]
+        for place in range(size):
+            row, passed = np.int64(picked[place]), np.int64(hits[place])
             while passed:
                 lane = lowest_bit(passed)
                 passed &= passed - 1
