@@ -3,7 +3,7 @@
 The contenders take turns, round after round. Each line gives our median time, and each other's time as a
 multiple of ours in the same round. All of it takes about half an hour; the options pick a part.
 Memory and agreement are listed in the contenders' order, ours first. To hold all of them to AVX2, set
-OPENBLAS_CORETYPE=Haswell FAISS_SIMD_LEVEL=AVX2 NUMBA_CPU_NAME=znver3 NUMBA_CPU_FEATURES=+avx,+avx2,+fma.
+FAISS_SIMD_LEVEL=AVX2 NUMBA_CPU_NAME=znver3 NUMBA_CPU_FEATURES=+avx,+avx2,+fma.
 """
 
 import argparse
@@ -17,7 +17,6 @@ import numpy as np
 import pyarrow.parquet as pq
 import wordnet
 from contenders import SEARCHES, Contender, Run
-from threadpoolctl import threadpool_info
 
 from asktwice.exact.processor import byte_products, target
 
@@ -82,8 +81,10 @@ def main() -> None:
     if "wordnet" in options.sets:
         wordnet.require_set()
 
-    blas = ", ".join(f"{one['internal_api']} {one.get('architecture', '')}" for one in threadpool_info())
-    print(f"Processor: {target()[0]}, {byte_products()}. BLAS: {blas}.\n")
+    # Left to itself, FAISS's OpenBLAS takes a processor newer than it is for one without AVX, which would flatter us.
+    if form := byte_products():
+        os.environ["OPENBLAS_CORETYPE"] = "SkylakeX" if form.bits == 512 else "Haswell"
+    print(f"Processor: {target()[0]}, {form}. OpenBLAS kernels: {os.environ.get('OPENBLAS_CORETYPE', 'its own')}.\n")
     heads = ["data", "rows", "queries", "k", "threads", "our seconds", *list(SEARCHES)[1:], "peak MiB", "agreement"]
     print(f"| {' | '.join(heads)} |\n{'|---' * len(heads)}|")
     for name in options.sets:
