@@ -234,6 +234,18 @@ def test_a_data_frame_is_read_from_each_json_of_pandas(tmp_path, orient, indent,
     assert (read.vectors.tolist(), read.columns["tenant"]) == (rows.tolist(), list("abc") * 4)
 
 
+@pytest.mark.parametrize("orient", [None, "index"])
+def test_a_square_frame_without_names_is_not_guessed(tmp_path, orient):
+    with pytest.raises(InputError, match="either could be the vectors"):
+        table(tmp_path, pd.DataFrame(np.arange(9.0).reshape(3, 3)).to_json(orient=orient), "q.json")
+
+
+@pytest.mark.parametrize(("name", "around"), [("q.json", "[{}]"), ("q.jsonl", "{}")])
+def test_a_repeated_key_in_a_row_is_refused(tmp_path, name, around):
+    with pytest.raises(InputError, match=r'"tenant" stands twice in one object\. Keep one'):
+        table(tmp_path, around.format('{"v": [1, 2], "tenant": 1, "tenant": 2}'), name)
+
+
 def test_rows_of_json_whose_numbers_are_out_of_order_are_not_guessed(tmp_path):
     with pytest.raises(InputError, match="out of order"):
         table(tmp_path, '{"v": {"1": [1, 2], "0": [3, 4]}}', "q.json")

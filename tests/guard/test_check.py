@@ -76,6 +76,7 @@ def test_a_drop_that_noise_could_explain_is_inconclusive(items, guard):
     narrow(items, 9)
     outcome = guard("check")
     assert (outcome.code, outcome.result["verdict"]) == (3, "inconclusive")
+    assert "noise could explain" in finding(outcome.result, "drift-unproven")
     assert [comparison["queries"] for comparison in outcome.result["comparisons"]] == [12, 36]
 
 

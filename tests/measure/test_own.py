@@ -122,6 +122,7 @@ def test_a_files_dates_and_text_are_read_for_a_querys_filter_as_for_where():
         ("filter", "tenant ==", "query 7 has the filter"),
         ("filter", '{"tenant": 1}', "query 7 has the filter"),
         ("filter", '{"key"', "query 7 .* not JSON"),
+        ("filter", '{"key": ["tenant"], "!=": 1, "!=": 2}', "query 7 .* stands twice"),
         ("filter", "tennant = 1", "no column 'tennant' .* the filter of query 7"),
         ("filter", "tenant = '1'", "filter of query 7 compares it with text"),
         *(("k", cell, "query 7 has the k") for cell in (0, 2.5, 10**9)),

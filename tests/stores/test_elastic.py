@@ -449,8 +449,10 @@ def test_a_slow_log_gives_each_search_once_and_each_shape_its_figure_and_cause(n
     log, answers = logging([*bodies, {"query": {"match_all": {}}}])
     log.with_suffix(".json.gz").write_bytes(gzip.compress(log.read_bytes()))
     log.write_bytes(log.read_bytes() + log.read_bytes()[:300])
+    log.with_name("slow.search_slowlog").write_text(log.read_text(), "utf-16")
     start = node.slow_log.stat().st_size
     report = recall(node, None, "--traffic", log.parent / "slow.*", "--at-least", 0.8).json
+    assert "slow.search_slowlog" in finding(report, "files-skipped")
     starved, plain = report["results"]
     assert [report["traffic"][name] for name in ("searches", "measured", "distinct")] == [180, 180, 120]
     assert (value(starved), value(plain)) == (by_numpy(of_own_shelf(), answers[:60]), by_numpy(l2(), answers[120:180]))

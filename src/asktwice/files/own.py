@@ -12,6 +12,7 @@ from asktwice.files.columns import named
 from asktwice.files.queries import QueryTable
 from asktwice.model.errors import ArgumentError, InputError
 from asktwice.model.groups import keys_of
+from asktwice.model.json_keys import RepeatedKeyError, once_each
 
 FILTER, K = "filter", "k"
 # Every query's truth is as deep as the deepest, so one stray number could exhaust the memory.
@@ -51,7 +52,10 @@ def _filter(cell: Any) -> filters.Filter:
     if isinstance(cell, str) and not cell.lstrip().startswith("{"):
         return filters.parse(cell)
     try:
-        return filters.from_json(_without_nulls(json.loads(cell) if isinstance(cell, str) else cell))
+        tree = json.loads(cell, object_pairs_hook=once_each) if isinstance(cell, str) else cell
+        return filters.from_json(_without_nulls(tree))
+    except RepeatedKeyError as error:
+        raise InputError(f"In it {error}. Give each condition its own object.") from None
     except (json.JSONDecodeError, RecursionError):
         raise InputError("""It is not JSON. Write it as text, "a != 1", or as {"key": ["a"], "!=": 1}.""") from None
 

@@ -10,6 +10,7 @@ from asktwice.files.decoding import open_text
 from asktwice.files.objects import File
 from asktwice.files.spread import joined
 from asktwice.model.errors import InputError
+from asktwice.model.json_keys import RepeatedKeyError, once_each
 
 # A row's line in the file, its length in characters, and its cells by name.
 Record = tuple[int, int, dict[str, Any]]
@@ -45,9 +46,11 @@ def read_json(path: File, role: Role, column: str | None) -> Iterator[Chunk]:
     """One list of rows or one data frame, which is read whole, or else JSON lines."""
     with reading(path, RecursionError), open_text(path) as file:
         try:
-            rows = _rows(json.load(file)) if _is_one_value(file) else None
+            rows = _rows(json.load(file, object_pairs_hook=once_each)) if _is_one_value(file) else None
         except json.JSONDecodeError:
             rows = None
+        except RepeatedKeyError as error:
+            raise InputError(f"{path}: {error}. Keep one.") from None
         except ValueError as error:
             if isinstance(error, UnicodeError):
                 raise
@@ -98,6 +101,8 @@ def _is_by_row(document: dict[str, dict[str, Any]], outer: list[str], inner: lis
 
     if not all(are_alike(cells.values()) for cells in document.values()):
         return True
+    if len(outer) > 1 and outer == inner:
+        raise ValueError("its rows and columns have the same labels, so either could be the vectors")
     return all(map(str.isdecimal, outer)) and not all(map(str.isdecimal, inner))
 
 
@@ -113,7 +118,9 @@ def _json_lines(path: File, file: TextIO) -> Iterator[Record]:
     filled = ((number, line.lstrip("\ufeff")) for number, line in enumerate(file, 1) if line.strip("\x1a \t\r\n"))
     for row, (number, line) in enumerate(filled):
         try:
-            value = json.loads(line)
+            value = json.loads(line, object_pairs_hook=once_each)
+        except RepeatedKeyError as error:
+            raise fault(path, row, f"{error}. Keep one.", number) from None
         except ValueError as error:
             cause = f"it is truncated or is not JSON ({getattr(error, 'msg', error)})."
             raise fault(path, row, f"{cause} Write one whole object or list on each line.", number) from None

@@ -4,9 +4,13 @@ from collections import Counter
 from typing import Any
 
 
+class RepeatedKeyError(ValueError):
+    pass
+
+
 def once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """An `object_pairs_hook`."""
-    for key, count in Counter(key for key, _ in pairs).items():
-        if count > 1:
-            raise ValueError(f'the key "{key}" stands twice in one object')
-    return dict(pairs)
+    if len(members := dict(pairs)) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise RepeatedKeyError(f'the key "{key}" stands twice in one object')
+    return members
