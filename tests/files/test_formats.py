@@ -235,9 +235,38 @@ def test_a_data_frame_is_read_from_each_json_of_pandas(tmp_path, orient, indent,
 
 
 @pytest.mark.parametrize("orient", [None, "index"])
-def test_a_square_frame_without_names_is_not_guessed(tmp_path, orient):
-    with pytest.raises(InputError, match="either could be the vectors"):
-        table(tmp_path, pd.DataFrame(np.arange(9.0).reshape(3, 3)).to_json(orient=orient), "q.json")
+@pytest.mark.parametrize("index", [None, [1, 2, 3], [2, 0, 1], ["q0", "q1", "q2"]])
+@pytest.mark.parametrize("columns", [None, [1, 2, 3], ["x0", "x1", "x2"]])
+@pytest.mark.parametrize("more", [{}, {"tenant": 7}])
+def test_a_square_frame_is_never_read_transposed(tmp_path, orient, index, columns, more):
+    rows = np.arange(9.0).reshape(3, 3)
+    content = pd.DataFrame(rows, index, columns).assign(**more).to_json(orient=orient)
+    try:
+        assert table(tmp_path, content, "q.json").vectors.tolist() == rows.tolist()
+    except InputError as error:
+        assert "orient='records'" in str(error) and (index or not more)
+
+
+@pytest.mark.parametrize("orient", [None, "index"])
+def test_a_frame_of_one_column_keeps_its_rows_under_any_labels(tmp_path, orient):
+    content = pd.DataFrame({"embedding": [[1, 2], [3, 4]]}, ["a", "b"]).to_json(orient=orient)
+    assert table(tmp_path, content, "q.json").vectors.tolist() == [[1, 2], [3, 4]]
+
+
+@pytest.mark.parametrize(("orient", "says"), [("split", '"v" stands twice'), ("values", "no names.*orient='records'")])
+def test_columns_that_json_does_not_tell_apart_are_refused(tmp_path, orient, says):
+    with pytest.raises(InputError, match=says):
+        table(tmp_path, pd.DataFrame([[[1, 2], [3, 4]]], columns=["v", "v"]).to_json(orient=orient), "q.json")
+
+
+@pytest.mark.parametrize("form", ["q.csv", "q.parquet", "arrow", "pandas"])
+def test_two_columns_of_one_name_are_refused(tmp_path, form):
+    data = pd.DataFrame([[[1, 2], 1, 2]], columns=["v", "tenant", "tenant"])
+    held = {"pandas": data, "arrow": pa.table([[[1, 2]], [1], [2]], names=list(data))}
+    data.to_csv(tmp_path / "q.csv", index=False)
+    parquet.write_table(held["arrow"], tmp_path / "q.parquet")
+    with pytest.raises(InputError, match="two columns named 'tenant'"):
+        read_queries(in_memory(held[form], "queries") if form in held else str(tmp_path / form))
 
 
 @pytest.mark.parametrize(("name", "around"), [("q.json", "[{}]"), ("q.jsonl", "{}")])

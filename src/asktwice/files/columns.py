@@ -1,5 +1,6 @@
 """Find the column that holds the vectors, and make it one checked array."""
 
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
@@ -20,6 +21,11 @@ def named(columns: Iterable[str], names: Iterable[str]) -> str | None:
     """The first of `names` that is a column, however it is capitalised or spaced."""
     spellings = {column.lower().replace(" ", "_").replace("-", "_"): column for column in columns}
     return next((spellings[name] for name in names if name in spellings), None)
+
+
+def require_distinct(source: object, names: Iterable[Any]) -> None:
+    if twice := [name for name, count in Counter(names).items() if name != "" and count > 1]:
+        raise InputError(f"{source} has two columns named {twice[0]!r}. Rename one.")
 
 
 def as_list(column: Any) -> list[Any]:

@@ -1,6 +1,5 @@
 """CSV and its kin, as psql, numpy, pandas and spreadsheets write them."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, islice
@@ -8,6 +7,7 @@ from typing import Any
 
 from asktwice.files.cells import is_bits, is_number, is_vector
 from asktwice.files.chunk import UNNAMED, Chunk, Role, fault, reading
+from asktwice.files.columns import require_distinct
 from asktwice.files.decoding import open_text
 from asktwice.files.dialect import SAMPLE_LINES, Row, rows_of
 from asktwice.files.objects import File
@@ -110,8 +110,7 @@ def _holds_bits(filled: list[list[str]], role: Role) -> bool:
 def _names(path: File, header: list[str]) -> list[str]:
     names = [cell.strip() for cell in header]
     names[0] = names[0].removeprefix("# ")  # numpy's savetxt
-    if twice := [name for name, count in Counter(names).items() if name and count > 1]:
-        raise InputError(f"{path} has two columns named {twice[0]!r}. Rename one.")
+    require_distinct(path, names)
     return names
 
 

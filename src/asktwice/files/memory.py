@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from asktwice.files.chunk import PANDAS_INDEX, UNNAMED, WHOLE, Chunk, Part, Role
-from asktwice.files.columns import CELLS_LOOKED_AT
+from asktwice.files.columns import CELLS_LOOKED_AT, require_distinct
 from asktwice.files.objects import File, StoredObject
 from asktwice.files.parquet import cells_of, side_by_side
 from asktwice.files.spread import spread_of
@@ -32,6 +32,8 @@ class InMemory(StoredObject):
 
 
 def in_memory(data: Any, argument: str) -> InMemory:
+    if hasattr(data, "columns"):  # Arrow's are the cells, and its names stand apart
+        require_distinct(f"The table of {argument}", getattr(data, "column_names", data.columns))
     try:
         if isinstance(data, list) and data and isinstance(data[0], Mapping):
             data = {name: [row.get(name) for row in data] for name in dict.fromkeys(key for r in data for key in r)}

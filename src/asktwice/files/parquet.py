@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from asktwice.files.chunk import UNNAMED, WHOLE, Chunk, Part, Role, reading
-from asktwice.files.columns import CELLS_LOOKED_AT
+from asktwice.files.columns import CELLS_LOOKED_AT, require_distinct
 from asktwice.files.objects import File
 from asktwice.files.spread import numbered, spread_of
 
@@ -27,6 +27,7 @@ def read_parquet(path: File, role: Role, column: str | None, part: Part = WHOLE)
         source = path if isinstance(path, Path) else stack.enter_context(path.open("rb"))
         buffer = _BUFFER_BYTES if source is path or not part.only else _OBJECT_BUFFER_BYTES
         file = stack.enter_context(parquet.ParquetFile(source, buffer_size=buffer, pre_buffer=False))
+        require_distinct(path, file.schema_arrow.names)
         run = _spread(path, file, role, column)
         taken, main = set(run), UNNAMED if run else None
         names = [

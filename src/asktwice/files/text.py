@@ -8,7 +8,7 @@ from asktwice.files.chunk import CHUNK_CHARACTERS, PANDAS_INDEX, UNNAMED, Chunk,
 from asktwice.files.columns import named
 from asktwice.files.decoding import open_text
 from asktwice.files.objects import File
-from asktwice.files.spread import joined
+from asktwice.files.spread import joined, numbered
 from asktwice.model.errors import InputError
 from asktwice.model.json_keys import RepeatedKeyError, once_each
 
@@ -46,7 +46,7 @@ def read_json(path: File, role: Role, column: str | None) -> Iterator[Chunk]:
     """One list of rows or one data frame, which is read whole, or else JSON lines."""
     with reading(path, RecursionError), open_text(path) as file:
         try:
-            rows = _rows(json.load(file, object_pairs_hook=once_each)) if _is_one_value(file) else None
+            rows = _rows(json.load(file, object_pairs_hook=once_each), role) if _is_one_value(file) else None
         except json.JSONDecodeError:
             rows = None
         except RepeatedKeyError as error:
@@ -71,24 +71,32 @@ def _is_one_value(file: TextIO) -> bool:
     return not (second and first.endswith(("}", "]")))
 
 
-def _rows(document: Any) -> list[Any] | None:
+def _rows(document: Any, role: Role) -> list[Any] | None:
     """Of a list, or of a data frame as pandas's to_json lays it out. None for what is a single row."""
     if isinstance(document, list):
+        first = document[0] if document and role in (Role.BASE, Role.QUERIES) else None
+        if isinstance(first, list) and any(isinstance(cell, list) for cell in first):
+            raise ValueError("its rows hold lists, but their columns have no names")
         return document if all(isinstance(row, list | dict) for row in document) else None
     if not isinstance(document, dict) or not document:
         return None
     if document.keys() == {"schema", "data"}:
-        return _rows(document["data"])
+        return _rows(document["data"], role)
     if {"columns", "data"} <= document.keys() <= {"columns", "index", "data"}:
         names, data = list(map(str, document["columns"])), document["data"]
         if any(len(row) != len(names) for row in data):
             raise ValueError("a row's length is not the number of columns")
-        rows = [dict(zip(names, row, strict=True)) for row in data]
+        rows = [once_each(list(zip(names, row, strict=True))) for row in data]
         return _indexed(list(map(str, document.get("index", range(len(rows))))), rows)
     if not all(isinstance(inner, dict) for inner in document.values()):
         return None
     outer, inner = list(document), list(dict.fromkeys(key for cells in document.values() for key in cells))
-    if _is_by_row(document, outer, inner):
+    by_row = _is_by_row(document, outer, inner)
+    # Any other frame that is read the wrong way round then fails on its dimensions, or on its number of queries.
+    labels, names = (outer, inner) if by_row else (inner, outer)
+    if (run := numbered(labels, role)) and len(numbered(names, role)) == len(names) in (len(run), len(labels)):
+        raise ValueError("it has as many numbered rows as columns, so either could be the vectors")
+    if by_row:
         return _indexed(outer, list(document.values()))
     return _indexed(inner, [{name: cells.get(label) for name, cells in document.items()} for label in inner])
 
@@ -101,8 +109,8 @@ def _is_by_row(document: dict[str, dict[str, Any]], outer: list[str], inner: lis
 
     if not all(are_alike(cells.values()) for cells in document.values()):
         return True
-    if len(outer) > 1 and outer == inner:
-        raise ValueError("its rows and columns have the same labels, so either could be the vectors")
+    if len(inner) == 1 < len(outer) and named(inner, ("embedding", "vector")):
+        return True
     return all(map(str.isdecimal, outer)) and not all(map(str.isdecimal, inner))
 
 
