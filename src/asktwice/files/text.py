@@ -88,13 +88,17 @@ def _rows(document: Any, role: Role) -> list[Any] | None:
             raise ValueError("a row's length is not the number of columns")
         rows = [once_each(list(zip(names, row, strict=True))) for row in data]
         return _indexed(list(map(str, document.get("index", range(len(rows))))), rows)
-    if not all(isinstance(inner, dict) for inner in document.values()):
-        return None
+    return _labelled_rows(document, role) if all(isinstance(inner, dict) for inner in document.values()) else None
+
+
+def _labelled_rows(document: dict[str, dict[str, Any]], role: Role) -> list[dict[str, Any]]:
+    """Of to_json's default layout, or of orient='index'."""
     outer, inner = list(document), list(dict.fromkeys(key for cells in document.values() for key in cells))
     by_row = _is_by_row(document, outer, inner)
-    # Any other frame that is read the wrong way round then fails on its dimensions, or on its number of queries.
     labels, names = (outer, inner) if by_row else (inner, outer)
-    if (run := numbered(labels, role)) and len(numbered(names, role)) == len(names) in (len(run), len(labels)):
+    run, is_bare = numbered(labels, role), len(numbered(names, role)) == len(names)
+    # Any other frame that is read the wrong way round then fails on its dimensions, or on its number of queries.
+    if run and is_bare and len(names) in (len(run), len(labels)):
         raise ValueError("it has as many numbered rows as columns, so either could be the vectors")
     if by_row:
         return _indexed(outer, list(document.values()))
@@ -124,9 +128,10 @@ def _indexed(labels: list[str], rows: list[dict[str, Any]]) -> list[dict[str, An
 
 def _json_lines(path: File, file: TextIO) -> Iterator[Record]:
     filled = ((number, line.lstrip("\ufeff")) for number, line in enumerate(file, 1) if line.strip("\x1a \t\r\n"))
+    decoder = json.JSONDecoder(object_pairs_hook=once_each)  # json.loads would make one for each line
     for row, (number, line) in enumerate(filled):
         try:
-            value = json.loads(line, object_pairs_hook=once_each)
+            value = decoder.decode(line)
         except RepeatedKeyError as error:
             raise fault(path, row, f"{error}. Keep one.", number) from None
         except ValueError as error:
